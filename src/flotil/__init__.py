@@ -1,0 +1,1 @@
+"""Put Kubernetes manifests on clusters, and remove exactly what was put there."""

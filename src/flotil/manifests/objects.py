@@ -1,0 +1,63 @@
+"""An object's identity, and a manifest with the place it came from."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+
+
+class ObjectRef(NamedTuple):
+    """What makes two objects the same on one cluster. The API version is no part of it."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @classmethod
+    def of(cls, obj: Json) -> Self:
+        """Read the identity of a manifest or a whole live object."""
+        meta = obj["metadata"]
+        group = obj["apiVersion"].rpartition("/")[0]
+        return cls(group, obj["kind"], meta.get("namespace") or "", meta["name"])
+
+    @property
+    def group_kind(self) -> tuple[str, str]:
+        return self.group, self.kind
+
+    def __str__(self) -> str:
+        return "/".join(part for part in (self.kind, self.namespace, self.name) if part)
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a manifest was read: a path as the user gave it, a URL, or `<stdin>`."""
+
+    file: str
+    line: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """One object as declared. `apiVersion`, `kind` and `metadata.name` are non-empty strings."""
+
+    body: Json
+    origin: Origin
+
+
+def dig(value: Any, *path: str) -> Any:
+    """Follow map keys, giving None where one is missing or its parent is not a map."""
+    for key in path:
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
+    return value
+
+
+def maps(value: Any, *path: str) -> list[Json]:
+    """The maps in the list at a path. Anything of another shape counts as no items."""
+    found = dig(value, *path)
+    return [item for item in found if isinstance(item, dict)] if isinstance(found, list) else []
