@@ -1,0 +1,90 @@
+"""Choose the rule for an object, after the checks that every kind shares.
+
+A built-in kind has a rule in `_RULES` or is ready once it exists. Every other kind is judged by
+the conventions for conditions.
+"""
+
+from collections.abc import Callable
+
+from flotil.manifests.objects import Json
+from flotil.readiness import conventions, pods, resources, workloads
+from flotil.readiness.fields import generation_lags, group_kind, is_terminating
+from flotil.readiness.verdict import Health, Verdict, current, in_progress
+
+# An exact list, since a `k8s.io` suffix proves nothing: gateway.networking.k8s.io comes from CRDs.
+_BUILTIN_GROUPS = frozenset(
+    {
+        "",
+        "admissionregistration.k8s.io",
+        "apiextensions.k8s.io",
+        "apiregistration.k8s.io",
+        "apps",
+        "authentication.k8s.io",
+        "authorization.k8s.io",
+        "autoscaling",
+        "batch",
+        "certificates.k8s.io",
+        "coordination.k8s.io",
+        "discovery.k8s.io",
+        "events.k8s.io",
+        "extensions",
+        "flowcontrol.apiserver.k8s.io",
+        "internal.apiserver.k8s.io",
+        "networking.k8s.io",
+        "node.k8s.io",
+        "policy",
+        "rbac.authorization.k8s.io",
+        "resource.k8s.io",
+        "scheduling.k8s.io",
+        "storage.k8s.io",
+        "storagemigration.k8s.io",
+    }
+)
+
+_POD = ("", "Pod")  # Apart from the table, as the one rule that needs the time.
+
+_RULES: dict[tuple[str, str], Callable[[Json], Verdict]] = {
+    ("", "Node"): conventions.by_conditions,
+    ("", "PersistentVolumeClaim"): resources.claim,
+    ("", "ReplicationController"): workloads.replica_set,
+    ("", "Service"): resources.service,
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): resources.definition,
+    ("apiregistration.k8s.io", "APIService"): resources.api_service,
+    ("apps", "DaemonSet"): workloads.daemon_set,
+    ("apps", "Deployment"): workloads.deployment,
+    ("apps", "ReplicaSet"): workloads.replica_set,
+    ("apps", "StatefulSet"): workloads.stateful_set,
+    ("autoscaling", "HorizontalPodAutoscaler"): resources.autoscaler,
+    ("batch", "Job"): workloads.job,
+    ("networking.k8s.io", "Ingress"): resources.ingress,
+}
+
+
+def is_builtin(group: str) -> bool:
+    """Whether kube-apiserver itself serves the group."""
+    return group in _BUILTIN_GROUPS
+
+
+def has_readiness(group: str, kind: str) -> bool:
+    """False for a kind that is ready once it exists, so that it need not be read."""
+    return not is_builtin(group) or (group, kind) == _POD or (group, kind) in _RULES
+
+
+def assess(obj: Json, *, now: float) -> Verdict:
+    """Judge a whole live object, with its `apiVersion` and `kind`, at the Unix time `now`."""
+    key = group_kind(obj)
+    if is_terminating(obj):
+        return Verdict(Health.TERMINATING, "Terminating", "it is being deleted")
+    if not has_readiness(*key):
+        return current()
+    if key in workloads.OBSERVING_KINDS and not workloads.reports_generation(obj):
+        return in_progress("NoObservedGeneration", "its controller has not seen it yet")
+    if generation_lags(obj):
+        return in_progress(
+            "LatestGenerationNotObserved", "its controller has not seen the latest change yet"
+        )
+    if announced := conventions.announced(obj):
+        return announced
+    if key == _POD:
+        return pods.pod(obj, now=now)
+    return _RULES.get(key, conventions.by_conditions)(obj)

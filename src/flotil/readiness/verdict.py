@@ -1,0 +1,46 @@
+"""What can be said of one object's readiness, and of a set's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Health(StrEnum):
+    CURRENT = "Current"
+    IN_PROGRESS = "InProgress"
+    FAILED = "Failed"
+    TERMINATING = "Terminating"
+    NOT_FOUND = "NotFound"
+    UNKNOWN = "Unknown"
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """An object's health, with a `reason` for programs and a one-line `message` for people."""
+
+    health: Health
+    reason: str = ""
+    message: str = ""
+    recheck_after: float | None = None
+    """Seconds until the verdict changes even if the object does not."""
+
+
+def current(reason: str = "", message: str = "") -> Verdict:
+    return Verdict(Health.CURRENT, reason, message)
+
+
+def in_progress(reason: str, message: str) -> Verdict:
+    return Verdict(Health.IN_PROGRESS, reason, message)
+
+
+def failed(reason: str, message: str) -> Verdict:
+    return Verdict(Health.FAILED, reason, message)
+
+
+def aggregate(healths: Iterable[Health]) -> Health:
+    """The health of a set whose members should all be Current. An empty set is Current."""
+    seen = set(healths)
+    for decisive in (Health.FAILED, Health.UNKNOWN):
+        if decisive in seen:
+            return decisive
+    return Health.CURRENT if seen <= {Health.CURRENT} else Health.IN_PROGRESS

@@ -1,0 +1,150 @@
+"""Rules for the kinds that run Pods.
+
+Each rule assumes that the status describes the object's present generation.
+"""
+
+from flotil.manifests.objects import Json, dig
+from flotil.readiness.fields import condition, counter, integer, text, with_cause
+from flotil.readiness.verdict import Verdict, current, failed, in_progress
+
+# Their controllers always set `status.observedGeneration`. A Job has no such field.
+OBSERVING_KINDS = frozenset(
+    {
+        ("", "ReplicationController"),
+        ("apps", "DaemonSet"),
+        ("apps", "Deployment"),
+        ("apps", "ReplicaSet"),
+        ("apps", "StatefulSet"),
+    }
+)
+
+# With this deadline the controller keeps no Progressing condition.
+_NO_DEADLINE = 2**31 - 1
+
+
+def reports_generation(obj: Json) -> bool:
+    return counter(obj, "observedGeneration") > 0
+
+
+def deployment(obj: Json) -> Verdict:
+    if dig(obj, "spec", "paused"):
+        return current("Paused", "the rollout is paused")
+    wanted = _replicas(obj)
+    progress = condition(obj, "Progressing")
+    # With a quota or admission refusing the Pods, there is no Pod to find the cause on.
+    refusal = condition(obj, "ReplicaFailure")
+    cause = refusal.message if refusal.status else ""
+    # Scaling a failed rollout to zero leaves the old reason in place for a moment.
+    if progress.reason == "ProgressDeadlineExceeded" and wanted:
+        return failed(progress.reason, with_cause("the rollout passed its deadline", cause))
+    if lag := (
+        _fewer(obj, "replicas", wanted, "LessReplicas", "created")
+        or _fewer(obj, "updatedReplicas", wanted, "LessUpdated", "updated")
+        or _extra(obj, wanted)
+        or _fewer(obj, "availableReplicas", wanted, "LessAvailable", "available")
+        or _fewer(obj, "readyReplicas", wanted, "LessReady", "ready")
+    ):
+        return in_progress(lag.reason, with_cause(lag.message, cause))
+    has_deadline = integer(obj, "spec", "progressDeadlineSeconds") not in (None, _NO_DEADLINE)
+    if has_deadline and not (progress.status and progress.reason == "NewReplicaSetAvailable"):
+        return in_progress("ReplicaSetNotAvailable", "the new ReplicaSet is not available yet")
+    if not condition(obj, "Available").status:
+        return in_progress("DeploymentNotAvailable", "it is not available yet")
+    return _ready(wanted)
+
+
+def stateful_set(obj: Json) -> Verdict:
+    wanted = _replicas(obj)
+    if lag := (
+        _fewer(obj, "replicas", wanted, "LessReplicas", "created")
+        or _fewer(obj, "readyReplicas", wanted, "LessReady", "ready")
+        or _extra(obj, wanted)
+    ):
+        return lag
+    if _on_delete(obj):
+        return _ready(wanted)
+    partition = integer(obj, "spec", "updateStrategy", "rollingUpdate", "partition")
+    if partition is not None:
+        lag = _fewer(obj, "updatedReplicas", wanted - partition, "PartitionRollout", "updated")
+        return lag or _ready(wanted)
+    if lag := _fewer(obj, "currentReplicas", wanted, "LessCurrent", "at the current revision"):
+        return lag
+    if text(obj, "status", "currentRevision") != text(obj, "status", "updateRevision"):
+        return in_progress("RevisionMismatch", "the new revision is not rolled out yet")
+    return _ready(wanted)
+
+
+def daemon_set(obj: Json) -> Verdict:
+    if integer(obj, "metadata", "generation") is None:
+        return in_progress("NoGeneration", "it has no generation yet")
+    wanted = integer(obj, "status", "desiredNumberScheduled")
+    if wanted is None:
+        return in_progress("NoDesiredNumber", "its controller has not counted the nodes yet")
+    to_update = 0 if _on_delete(obj) else wanted
+    return (
+        _fewer(obj, "currentNumberScheduled", wanted, "LessCurrent", "scheduled")
+        or _fewer(obj, "updatedNumberScheduled", to_update, "LessUpdated", "updated")
+        or _fewer(obj, "numberAvailable", wanted, "LessAvailable", "available")
+        or _fewer(obj, "numberReady", wanted, "LessReady", "ready")
+        or _ready(wanted)
+    )
+
+
+def replica_set(obj: Json) -> Verdict:
+    """The rule for a ReplicaSet or a ReplicationController."""
+    if (refusal := condition(obj, "ReplicaFailure")).status:
+        return in_progress("ReplicaFailure", refusal.message or "a Pod was refused")
+    wanted = _replicas(obj)
+    return (
+        _fewer(obj, "fullyLabeledReplicas", wanted, "LessLabelled", "created and labelled")
+        or _fewer(obj, "availableReplicas", wanted, "LessAvailable", "available")
+        or _fewer(obj, "readyReplicas", wanted, "LessReady", "ready")
+        or _extra(obj, wanted)
+        or _ready(wanted)
+    )
+
+
+def job(obj: Json) -> Verdict:
+    if condition(obj, "Complete").status:
+        return current("JobComplete", "it completed")
+    # FailureTarget is final too; Failed follows it once the last Pod has stopped.
+    for name in ("Failed", "FailureTarget"):
+        if (failure := condition(obj, name)).status:
+            return failed("JobFailed", failure.message or failure.reason or "it failed")
+    # The spec decides, because the Suspended condition outlasts a resume.
+    if dig(obj, "spec", "suspend"):
+        return current("Suspended", "it is suspended")
+    if not text(obj, "status", "startTime"):
+        return in_progress("JobNotStarted", "it has not started yet")
+    counts = (f"{counter(obj, name)} {name}" for name in ("active", "succeeded", "failed"))
+    return in_progress("JobRunning", f"it has not completed (Pods: {', '.join(counts)})")
+
+
+def _replicas(obj: Json) -> int:
+    replicas = integer(obj, "spec", "replicas")
+    return 1 if replicas is None else replicas
+
+
+def _on_delete(obj: Json) -> bool:
+    return text(obj, "spec", "updateStrategy", "type") == "OnDelete"
+
+
+def _fewer(obj: Json, field: str, wanted: int, reason: str, state: str) -> Verdict | None:
+    have = counter(obj, field)
+    return in_progress(reason, _tally(have, wanted, state)) if have < wanted else None
+
+
+def _extra(obj: Json, wanted: int) -> Verdict | None:
+    extra = counter(obj, "replicas") - wanted
+    if extra <= 0:
+        return None
+    subject = "replica has" if extra == 1 else "replicas have"
+    return in_progress("ExtraPods", f"{extra} extra {subject} yet to stop")
+
+
+def _ready(wanted: int) -> Verdict:
+    return current(message=_tally(wanted, wanted, "ready"))
+
+
+def _tally(have: int, wanted: int, state: str) -> str:
+    return f"{have} of {wanted} replicas are {state}"
