@@ -1,5 +1,19 @@
-"""Object identity and YAML. Nothing here touches the network."""
+"""Manifests as values: their identity, and reading and writing them. No file or network I/O."""
 
+from flotil.manifests.documents import parse_documents
 from flotil.manifests.objects import Json, Manifest, ObjectRef, Origin, dig, maps
+from flotil.manifests.reading import manifests_from_objects, read_manifests
+from flotil.manifests.writing import dump_yaml
 
-__all__ = ["Json", "Manifest", "ObjectRef", "Origin", "dig", "maps"]
+__all__ = [
+    "Json",
+    "Manifest",
+    "ObjectRef",
+    "Origin",
+    "dig",
+    "dump_yaml",
+    "manifests_from_objects",
+    "maps",
+    "parse_documents",
+    "read_manifests",
+]

@@ -1,0 +1,26 @@
+"""Where manifests come from.
+
+Whatever is missing from the input gets pruned, so a source is read whole or it is an error.
+"""
+
+from flotil.sources.kinds import (
+    DataSource,
+    ObjectSource,
+    PathSource,
+    Source,
+    UrlSource,
+    read_stream,
+    source_for,
+)
+from flotil.sources.loading import load
+
+__all__ = [
+    "DataSource",
+    "ObjectSource",
+    "PathSource",
+    "Source",
+    "UrlSource",
+    "load",
+    "read_stream",
+    "source_for",
+]

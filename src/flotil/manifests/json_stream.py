@@ -1,0 +1,79 @@
+"""Read JSON documents that follow one another, as kubectl does.
+
+JSON is not left to libyaml, which rejects surrogate pairs, long keys and some uses of tabs.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from flotil.errors import InputError
+from flotil.manifests import limits
+from flotil.manifests.parsed import Document, FieldPath
+from flotil.manifests.values import NotJsonError, json_copy
+
+# Python's int() refuses very long digit strings; kubectl reads all that long as floats anyway.
+_DECODER = json.JSONDecoder(parse_int=lambda text: int(text) if len(text) <= 20 else float(text))
+_SPACE = re.compile(r"[ \t\r\n]*")
+_BETWEEN = re.compile(r"[ \t\r\n,:]*")
+
+
+class JsonSyntaxError(Exception):
+    """The text stops being JSON in the document that starts at `offset`."""
+
+    def __init__(self, offset: int, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.offset, self.line, self.problem = offset, line, problem
+
+
+def read_json(text: str, file: str) -> Iterator[Document]:
+    line, counted, end = 1, 0, 0
+    while (start := _skip(_SPACE, text, end)) < len(text):
+        line += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise JsonSyntaxError(end, error.lineno, error.msg) from None
+        except RecursionError:
+            raise InputError(f"{file}:{line}: {limits.TOO_DEEP}") from None
+        line_of = partial(_line_of, text, (start, line), {})
+        try:
+            value = json_copy(value, mend_text=True)
+        except NotJsonError as error:
+            raise InputError(f"{file}:{line_of(error.path[:8])}: {error}") from None
+        yield Document(value, line_of, {})
+
+
+_Place = tuple[int, int]  # offset and line
+
+
+def _line_of(
+    text: str, place: _Place, known: dict[_Place, dict[Any, _Place]], path: FieldPath
+) -> int:
+    for step in path:
+        if place not in known:
+            known[place] = dict(_children(text, *place))
+        place = known[place].get(step, place)
+    return place[1]
+
+
+def _children(text: str, start: int, line: int) -> Iterator[tuple[Any, _Place]]:
+    """Where each value is in the valid JSON object or array at `start`."""
+    counted, end, index = start, start + 1, 0
+    while text[offset := _skip(_BETWEEN, text, end)] not in "]}":
+        key = index
+        if text[start] == "{":
+            key, end = _DECODER.raw_decode(text, offset)
+            offset = _skip(_BETWEEN, text, end)
+        line += text.count("\n", counted, offset)
+        counted, index = offset, index + 1
+        yield key, (offset, line)
+        end = _DECODER.raw_decode(text, offset)[1]
+
+
+def _skip(pattern: re.Pattern[str], text: str, offset: int) -> int:
+    match = pattern.match(text, offset)
+    return match.end() if match else offset

@@ -1,0 +1,14 @@
+"""What the YAML and JSON readers hand on: a value, and a way to find its parts in the file."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+FieldPath: TypeAlias = tuple[str | int, ...]
+
+
+class Document(NamedTuple):
+    value: Any
+    line_of: Callable[[FieldPath], int]
+    """The line of the value at a path, or of its nearest parent whose line is known."""
+    repeated: dict[str, int]
+    """Top-level keys that appear more than once, with the line of the first repeat."""

@@ -1,0 +1,174 @@
+"""Find the Kubernetes objects in documents, and check what identifies them.
+
+Only what the rest of flotil relies on is checked here; the API server judges everything else.
+Errors name fields and types, never values.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from flotil.errors import InputError
+from flotil.manifests.documents import documents
+from flotil.manifests.objects import Json, Manifest, Origin
+from flotil.manifests.parsed import FieldPath
+from flotil.manifests.values import NotJsonError, json_copy
+
+_Locate = Callable[[FieldPath], Origin]
+
+_API_VERSION = re.compile(r"(?:[A-Za-z0-9][-.A-Za-z0-9]*/)?[A-Za-z0-9][-A-Za-z0-9]*")
+_KIND = re.compile(r"[A-Za-z][-A-Za-z0-9]*")
+_NOT_IN_NAMES = re.compile(r"[/%\x00-\x1f\x7f-\x9f]")
+_SHOWN_KEY = re.compile(r"[-./\w]{1,317}", re.ASCII)
+_TYPES = {
+    dict: "a map",
+    list: "a list",
+    str: "text",
+    bool: "a boolean",
+    int: "a number",
+    float: "a number",
+    type(None): "empty",
+}
+_NOT_AN_OBJECT = (
+    "Every document needs apiVersion, kind and metadata.name. "
+    "Keep other files, such as Helm values, out of the folders that you apply."
+)
+_QUOTE = 'Put the value in quotes, as in "1.0" or "yes".'
+
+
+def read_manifests(data: bytes, file: str) -> list[Manifest]:
+    """Read every object in a YAML or JSON stream, with Lists replaced by their items."""
+    manifests: list[Manifest] = []
+    for value, line_of, repeated in documents(data, file):
+        if "kind" in repeated and ("metadata" in repeated or "items" in repeated):
+            # kubectl lets the last key win, which would lose the first object and so prune it.
+            raise InputError(
+                f"{file}:{min(repeated.values())}: a second object starts in the same document",
+                remedy="Put a line of `---` between objects.",
+            )
+        manifests += _objects(value, (), _locator(file, line_of))
+    return manifests
+
+
+def manifests_from_objects(
+    objects: Iterable[Mapping[str, Any]], label: str = "<objects>"
+) -> list[Manifest]:
+    """Copy and check objects given in Python. Each one's origin is `label[index]`."""
+    if isinstance(objects, Mapping | str | bytes):
+        raise InputError(
+            f"{label}: expected a list of objects, not one {type(objects).__name__}",
+            remedy="Pass a list of dicts, even for one object.",
+        )
+    manifests: list[Manifest] = []
+    for index, obj in enumerate(objects):
+        name = f"{label}[{index}]"
+        try:
+            value = json_copy(obj)
+        except NotJsonError as error:
+            where = f" at {_spell(error.path[:12])}" if error.path else ""
+            raise InputError(
+                f"{name}: {error}{where}",
+                remedy="Use only dicts with string keys, lists, strings, numbers, bools and None.",
+            ) from None
+        manifests += _objects(value, (), _locator(name, lambda _: 0))
+    return manifests
+
+
+def _locator(file: str, line_of: Callable[[FieldPath], int]) -> _Locate:
+    return lambda path: Origin(file, line_of(path))
+
+
+def _objects(value: Any, path: FieldPath, locate: _Locate) -> Iterator[Manifest]:
+    def error(problem: str, remedy: str, *field: str) -> InputError:
+        return InputError(f"{locate((*path, *field))}: {problem}", remedy=remedy)
+
+    _check_type(value, error)
+    kind = value["kind"]
+    if "items" not in value:
+        _check_metadata(value, error)
+        yield Manifest(value, locate(path))
+        return
+
+    # To kubectl anything that has `items` is a list, whatever its kind.
+    items = [] if value["items"] is None else value["items"]
+    if not isinstance(items, list):
+        raise error(f"items is {_TYPES[type(items)]}, not a list", "", "items")
+    if not items and not kind.endswith("List"):
+        raise error("an object that has items is read as an empty List", "Remove items.", "items")
+    for index, item in enumerate(items):
+        # The API server leaves these out of the items of a typed list, such as a ConfigMapList.
+        if isinstance(item, dict) and not item.get("kind") and not item.get("apiVersion"):
+            item.update(apiVersion=value["apiVersion"], kind=kind.removesuffix("List"))
+        yield from _objects(item, (*path, "items", index), locate)
+
+
+def _check_type(value: Any, error: Callable[..., InputError]) -> None:
+    if not isinstance(value, dict):
+        remedy = _NOT_AN_OBJECT
+        if isinstance(value, list):
+            remedy = "Put `---` between objects, or make them the items of a `kind: List`."
+        raise error(f"not a Kubernetes object: found {_TYPES[type(value)]}, not a map", remedy)
+    if missing := [field for field in ("apiVersion", "kind") if value.get(field) in (None, "")]:
+        raise error(f"not a Kubernetes object: it has no {' or '.join(missing)}", _NOT_AN_OBJECT)
+    for field, pattern, example in (
+        ("apiVersion", _API_VERSION, "v1 or apps/v1"),
+        ("kind", _KIND, "Deployment"),
+    ):
+        if not isinstance(value[field], str) or not pattern.fullmatch(value[field]):
+            raise error(f"{field} is not valid", f"Write it like {example}.", field)
+
+
+def _check_metadata(obj: Json, error: Callable[..., InputError]) -> None:
+    def wrong_type(found: Any, wanted: str, *field: str) -> InputError:
+        remedy = _QUOTE if wanted == "text" and not isinstance(found, dict | list) else ""
+        return error(f"{_spell(field)} is {_TYPES[type(found)]}, not {wanted}", remedy, *field)
+
+    meta = {} if obj.get("metadata") is None else obj["metadata"]
+    if not isinstance(meta, dict):
+        raise wrong_type(meta, "a map", "metadata")
+    if meta.get("name") in (None, ""):
+        if meta.get("generateName"):
+            raise error(
+                "the object has metadata.generateName but no metadata.name",
+                "Give it a name: an object is found, updated and pruned by its name.",
+                "metadata",
+                "generateName",
+            )
+        if obj["apiVersion"].startswith("kustomize.config.k8s.io/"):
+            raise error("this is a kustomization, not a manifest", KUSTOMIZE.format("DIR"))
+        raise error("the object has no metadata.name", "Give it a name, indented under metadata.")
+    for field in ("name", "namespace"):
+        name = meta.get(field)
+        if name is None:
+            continue
+        if not isinstance(name, str):
+            raise wrong_type(name, "text", "metadata", field)
+        if name in (".", "..") or _NOT_IN_NAMES.search(name):
+            raise error(
+                f"metadata.{field} cannot be part of a URL path",
+                "A name may not be . or .., nor hold /, % or a control character.",
+                "metadata",
+                field,
+            )
+    for field in ("labels", "annotations"):
+        entries = meta.get(field)
+        if entries is None:
+            continue
+        if not isinstance(entries, dict):
+            raise wrong_type(entries, "a map", "metadata", field)
+        for key, entry in entries.items():
+            if entry is None:
+                entries[key] = ""  # as kubectl and the API server read it
+            elif not isinstance(entry, str):
+                raise wrong_type(entry, "text", "metadata", field, key)
+
+
+KUSTOMIZE = "Build it first: `kustomize build {} | flotil apply -f -`."
+
+
+def _spell(path: FieldPath) -> str:
+    """A path for a message. A key that is no valid name may be a mistyped value, so is hidden."""
+    return "".join(
+        f"[{step}]" if isinstance(step, int) else f".{step}" if _SHOWN_KEY.fullmatch(step) else ".?"
+        for step in path
+    ).removeprefix(".")

@@ -1,0 +1,63 @@
+"""Say what is wrong with a YAML stream, and the likely cure, without quoting any of it.
+
+libyaml's descriptions are constant strings, so they are safe to pass on. The line at fault is
+read only to choose a remedy.
+"""
+
+import re
+
+import yaml
+
+from flotil.errors import InputError
+
+QUOTE_IT = "If it is meant as text, put it in quotes."
+
+_TEMPLATE = (
+    "This looks like a template. Render it first, as in `helm template CHART | flotil apply -f -`,"
+    " or put the {{ }} in quotes if it is meant as text."
+)
+_TABS = "Indent with spaces: YAML does not allow tabs there."
+_INDENT = "Check the indentation, and quote any value that holds `: ` or starts with punctuation."
+_REMEDIES = {
+    "escape": "In double quotes a backslash starts an escape. Use single quotes, or double it.",
+    "hexdecimal": "In double quotes a backslash starts an escape. Use single quotes, or double it.",
+    "quoted scalar": "Close the quotes.",
+    "document start": "Put a line of `---` between documents.",
+    "flow": "Check the commas, brackets and quotes.",
+    "tag": QUOTE_IT,
+    "alias": QUOTE_IT,
+    "anchor": QUOTE_IT,
+    "any token": QUOTE_IT,
+}
+
+
+def syntax_error(error: yaml.YAMLError, data: bytes, file: str) -> InputError:
+    if isinstance(error, yaml.reader.ReaderError):
+        line = data.count(b"\n", 0, error.position) + 1
+        return InputError(
+            f"{file}:{line}: not valid YAML: control characters are not allowed",
+            remedy="Remove the character, or write it as an escape in double quotes.",
+        )
+    assert isinstance(error, yaml.MarkedYAMLError)
+    assert error.problem_mark is not None
+    line = error.problem_mark.line + 1
+    begun = error.context_mark.line + 1 if error.context_mark else line
+    problem = f"{error.problem} {error.context or ''}".strip()
+    remedy = next((cure for word, cure in _REMEDIES.items() if word in problem), _INDENT)
+    if "simple key" in problem or "unexpected end" in problem or "unexpected document" in problem:
+        line = begun  # libyaml notices these only once it has read past the mistake
+    elif begun != line:
+        problem += f" that starts on line {begun}"
+    return error_at(data, file, line, f"not valid YAML: {problem}", remedy)
+
+
+def error_at(data: bytes, file: str, line: int, problem: str, remedy: str = "") -> InputError:
+    """An error at a line. A template or a tab there explains it better than `remedy`."""
+    lines = data.split(b"\n", line)
+    line = max(1, min(line, len(lines) - 1))
+    text = lines[line - 1]
+    if b"{{" in text or b"{%" in text:
+        remedy = _TEMPLATE
+    elif re.match(rb"[ -]*\t", text):
+        remedy = _TABS
+    return InputError(f"{file}:{line}: {problem}", remedy=remedy)

@@ -1,0 +1,225 @@
+"""Build JSON values from libyaml's events, as kubectl would.
+
+Nothing here recurses on the input, and an alias is weighed before it is copied, so a limit is met
+before the work is done. Values share no maps or lists. No error holds any text from the input.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import yaml
+from yaml import (
+    AliasEvent,
+    DocumentStartEvent,
+    MappingEndEvent,
+    MappingStartEvent,
+    ScalarEvent,
+    SequenceEndEvent,
+    SequenceStartEvent,
+)
+from yaml.cyaml import CParser
+
+from flotil.errors import InputError
+from flotil.manifests import limits
+from flotil.manifests.parsed import Document, FieldPath
+from flotil.manifests.scalars import (
+    CORE_TAG,
+    ScalarError,
+    resolve,
+    resolve_tagged,
+    to_key,
+    to_value,
+)
+from flotil.manifests.yaml_errors import QUOTE_IT, error_at, syntax_error
+
+# What the open map or list awaits, when that is not the value of a named key.
+_KEY, _ITEM, _MERGE = object(), object(), object()
+
+# Lines are kept down to the labels of a List's items; no check looks deeper.
+_NOTED_DEPTH = 5
+
+# kubectl cuts a stream at `---` lines and parses each part as a file of its own. So a comment may
+# touch the dashes, and a byte order mark may follow them, as when Windows files are joined.
+_TIGHT_COMMENT = re.compile(rb"^---#", re.MULTILINE)
+_BOM = "\ufeff".encode()
+_INNER_BOM = re.compile(rb"^(---.*\n)" + _BOM, re.MULTILINE)
+
+
+def read_yaml(data: bytes, file: str) -> Iterator[Document]:
+    """Read each document of a UTF-8 stream, empty ones included."""
+    if b"---#" in data:
+        data = _TIGHT_COMMENT.sub(b"--- #", data)
+    if _BOM in data:
+        data = _INNER_BOM.sub(rb"\1", data)
+    if not data.endswith(b"\n"):
+        data += b"\n"  # or a final block scalar would lose its line end
+    reader = _Reader(data, file)
+    try:
+        while (event := reader.next_event()) is not None:
+            if type(event) is DocumentStartEvent:
+                yield reader.document()
+    except yaml.YAMLError as error:
+        problem = syntax_error(error, data, file)
+    else:
+        return
+    raise problem  # outside the handler, so that it keeps no link to an error that may quote
+
+
+class _Reader:
+    def __init__(self, data: bytes, file: str) -> None:
+        self.data, self.file = data, file
+        self.next_event: Any = CParser(data).get_event
+        self.allowance = limits.alias_allowance(len(data))
+        # Manifests repeat the same few words, so each is resolved, and stored, once.
+        self.plain: dict[str, Any] = {}
+
+    def document(self) -> Document:
+        """Read one document's value. This loop is most of the time that reading takes."""
+        next_event, plain = self.next_event, self.plain
+        anchors: dict[str, Any] = {}
+        lines: dict[tuple[int, Any], int] = {}
+        repeated: dict[str, int] = {}
+        root: list[Any] = []
+        parent: Any = root
+        slot: Any = _ITEM
+        stack: list[tuple[Any, Any, int]] = []
+        depth = line = 0
+        try:
+            while not root:
+                event = next_event()
+                kind = type(event)
+                if kind is ScalarEvent:
+                    value = event.value
+                    if event.tag is not None:
+                        value = resolve_tagged(event.tag, value)
+                    elif not event.style:
+                        if value not in plain:
+                            plain[value] = resolve(value)
+                        value = plain[value]
+                    if event.anchor is not None:
+                        anchors[event.anchor] = value
+                elif kind is MappingStartEvent or kind is SequenceStartEvent:
+                    if slot is _KEY:
+                        raise self.error(event, "a key is a map or a list", QUOTE_IT)
+                    if depth == limits.MAX_DEPTH:
+                        raise self.error(event, limits.TOO_DEEP)
+                    if slot is _ITEM and depth <= _NOTED_DEPTH:
+                        lines[id(parent), len(parent)] = event.start_mark.line + 1
+                    stack.append((parent, slot, line))
+                    depth += 1
+                    parent, slot = ({}, _KEY) if kind is MappingStartEvent else ([], _ITEM)
+                    if event.anchor is not None:
+                        anchors[event.anchor] = parent
+                    continue
+                elif kind is MappingEndEvent or kind is SequenceEndEvent:
+                    value = parent
+                    parent, slot, line = stack.pop()
+                    depth -= 1
+                else:
+                    assert kind is AliasEvent
+                    value = self.expand(event, anchors, [parent, *(s[0] for s in stack)])
+
+                if slot is _KEY:
+                    slot = value if type(value) is str else self.key(event, value)
+                    if slot == "<<" and _is_merge(event):
+                        slot, line = _MERGE, event.start_mark.line + 1
+                    elif depth <= _NOTED_DEPTH:
+                        lines[id(parent), slot] = line = event.start_mark.line + 1
+                        if depth == 1 and slot in parent:
+                            repeated.setdefault(slot, line)
+                    continue
+                if type(value) is int or type(value) is float:
+                    value = to_value(value)
+                if slot is _ITEM:
+                    if depth <= _NOTED_DEPTH:
+                        lines.setdefault((id(parent), len(parent)), event.start_mark.line + 1)
+                    parent.append(value)
+                    continue
+                if slot is _MERGE:
+                    self.merge(parent, value, line)
+                else:
+                    parent[slot] = value
+                slot = _KEY
+        except ScalarError as error:
+            raise self.error(event, str(error), QUOTE_IT) from None
+        return Document(root[0], partial(_line_of, root, lines), repeated)
+
+    def key(self, event: Any, value: Any) -> str:
+        if isinstance(value, dict | list):
+            raise self.error(event, "a key is a map or a list", QUOTE_IT)
+        return to_key(value)
+
+    def merge(self, target: dict[str, Any], value: Any, line: int) -> None:
+        # Unlike the YAML specification, kubectl lets a merge replace the keys above it.
+        for source in reversed(value) if isinstance(value, list) else [value]:
+            if not isinstance(source, dict):
+                raise error_at(self.data, self.file, line, "<< needs a map or a list of maps")
+            target.update(source)
+
+    def expand(self, event: Any, anchors: dict[str, Any], parents: list[Any]) -> Any:
+        if event.anchor not in anchors:
+            raise self.error(
+                event,
+                "a value that starts with * is a YAML alias, and this one has no anchor",
+                f"{QUOTE_IT} An alias needs its anchor earlier in the same document.",
+            )
+        value = anchors[event.anchor]
+        if any(value is parent for parent in parents):
+            raise self.error(event, "an alias is inside its own anchor")
+        weight, height = _measure(value)
+        if len(parents) - 1 + height > limits.MAX_DEPTH:
+            raise self.error(event, limits.TOO_DEEP)
+        self.allowance -= weight
+        if self.allowance < 0:
+            most = limits.alias_allowance(len(self.data)) // limits.MIB
+            raise self.error(event, f"aliases expand to more than the limit of {most} MiB")
+        return _copy(value)
+
+    def error(self, event: Any, problem: str, remedy: str = "") -> InputError:
+        return error_at(self.data, self.file, event.start_mark.line + 1, problem, remedy)
+
+
+def _is_merge(event: Any) -> bool:
+    return type(event) is ScalarEvent and (event.implicit[0] or event.tag == f"{CORE_TAG}merge")
+
+
+def _measure(value: Any) -> tuple[int, int]:
+    """A value's weight in bytes, and how many maps and lists deep it goes."""
+    weight = height = 0
+    level = [value]
+    while level:
+        weight += limits.VALUE_WEIGHT * len(level)
+        below: list[Any] = []
+        nested = False
+        for item in level:
+            if type(item) is str:
+                weight += len(item)
+            elif type(item) is dict:
+                below += item
+                below += item.values()
+                nested = True
+            elif type(item) is list:
+                below += item
+                nested = True
+        height += nested
+        level = below
+    return weight, height
+
+
+def _copy(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copy(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_copy(item) for item in value]
+    return value
+
+
+def _line_of(root: list[Any], lines: dict[tuple[int, Any], int], path: FieldPath) -> int:
+    line = 1
+    value: Any = root
+    for step in (0, *path):
+        line = lines.get((id(value), step), line)
+        value = value[step]
+    return line

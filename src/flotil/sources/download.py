@@ -1,0 +1,108 @@
+"""Fetch one manifest file over HTTP, whole or not at all.
+
+aiohttp's errors quote URLs, proxies and response bytes, so none of their text is passed on and
+none is chained.
+"""
+
+import os
+import re
+import ssl
+
+import aiohttp
+from yarl import URL
+
+from flotil.errors import InputError
+from flotil.manifests import limits
+from flotil.sources.kinds import DataSource, UrlSource
+
+CONNECT_SECONDS = 30.0
+SILENCE_SECONDS = 30.0
+TOTAL_SECONDS = 300.0
+MAX_REDIRECTS = 10
+
+_HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|\?xml|!--)", re.IGNORECASE)
+
+
+async def download(source: UrlSource) -> DataSource:
+    name = source.name
+    try:
+        return DataSource(await _fetch(source.url, name), name)
+    except (aiohttp.ClientError, OSError, ValueError) as error:
+        failure = _failure(error, name)
+    raise failure
+
+
+async def _fetch(url: str, name: str) -> bytes:
+    secure = False
+
+    async def never_downgrade(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        nonlocal secure
+        if secure and request.url.scheme != "https":
+            raise InputError(f"{name}: refused a redirect from https to http")
+        secure = request.url.scheme == "https"
+        return await send(request)
+
+    timeout = aiohttp.ClientTimeout(
+        total=TOTAL_SECONDS, connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS
+    )
+    async with (
+        aiohttp.ClientSession(
+            timeout=timeout,
+            trust_env=True,
+            middlewares=[never_downgrade],
+            # aiohttp does not notice a compressed body that stops short.
+            headers={"Accept-Encoding": "identity"},
+            auto_decompress=False,
+        ) as session,
+        session.get(URL(url), max_redirects=MAX_REDIRECTS + 1) as response,
+    ):
+        if response.status != 200:
+            raise InputError(
+                f"{name}: the server answered with HTTP status {response.status}",
+                remedy="Check the URL, and that it needs no login.",
+                retryable=response.status == 429 or response.status >= 500,
+            )
+        limits.check_size(response.content_length or 0, name)
+        data = bytearray()
+        async for chunk in response.content.iter_any():
+            data += chunk
+            limits.check_size(len(data), name)
+    if _HTML.match(data):
+        raise InputError(
+            f"{name}: this is a web page, not a manifest",
+            remedy="Use the address of the raw file, and check that it needs no login.",
+        )
+    if not data.strip():
+        raise InputError(f"{name}: the server sent an empty file")
+    return bytes(data)
+
+
+def _failure(error: Exception, name: str) -> InputError:
+    retryable, remedy = False, ""
+    if isinstance(error, TimeoutError):
+        problem, retryable = "timed out waiting for the server", True
+    elif isinstance(error, aiohttp.ClientConnectorCertificateError):
+        problem = "the server's certificate is not trusted for this host"
+        remedy = "For a private certificate authority, set SSL_CERT_FILE."
+    elif isinstance(error, ssl.SSLError):
+        problem = "the TLS handshake failed"
+    elif isinstance(error, aiohttp.ClientConnectorDNSError):
+        problem, retryable = "the name of the host or the proxy was not found", True
+    elif isinstance(error, aiohttp.ClientConnectorError):
+        peer = "proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "server"
+        reason = f": {os.strerror(error.errno)}" if error.errno else ""
+        problem, retryable = f"cannot connect to the {peer}{reason}", True
+    elif isinstance(error, aiohttp.ClientHttpProxyError):
+        problem = f"the proxy answered with HTTP status {error.status}"
+    elif isinstance(error, aiohttp.TooManyRedirects):
+        problem = f"more than {MAX_REDIRECTS} redirects"
+    elif isinstance(error, aiohttp.RedirectClientError):
+        problem = "redirected to something that is not an http or https URL"
+    elif isinstance(error, ValueError | aiohttp.NonHttpUrlClientError):
+        problem = "not a valid URL"
+        remedy = "Percent-encode any punctuation in a user name or password."
+    else:
+        problem, retryable = "the download broke off before its end", True
+    return InputError(f"{name}: {problem}", remedy=remedy, retryable=retryable)
