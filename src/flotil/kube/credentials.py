@@ -1,0 +1,109 @@
+"""Keep one cluster's credential fresh.
+
+However many requests need a new credential at once, it is fetched once and they share the outcome.
+"""
+
+import asyncio
+import base64
+import math
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from flotil.kube.config import Config
+from flotil.kube.errors import CredentialError
+
+REREAD_SECONDS = 60
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Credential:
+    authorization: str = ""
+    certificate: tuple[bytes, bytes] | None = None  # The chain and its key, in PEM.
+    expires: float = field(default=math.inf, compare=False)  # Seconds since the epoch.
+
+
+class Credentials:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._oidc = config.oidc
+        self._current: Credential | None = None
+        self._fetching: asyncio.Task[Credential] | None = None
+
+    async def get(self) -> Credential:
+        if self._current is not None and time.time() < self._current.expires:
+            return self._current
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch())
+            # Every waiter may be cancelled, and asyncio logs a failure that no one looked at.
+            self._fetching.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._fetching)
+
+    async def instead_of(self, rejected: Credential) -> Credential:
+        """A credential fetched later than one that the server rejected. It may be equal."""
+        if self._current is rejected:
+            self._current = None
+        return await self.get()
+
+    async def close(self) -> None:
+        if self._fetching is not None and self._fetching.cancel():
+            await asyncio.wait([self._fetching])
+
+    async def _fetch(self) -> Credential:
+        config = self._config
+        credential = _configured(config)
+        # As in kubectl, what the kubeconfig spells out wins over a plugin.
+        if config.exec_plugin and credential == Credential():
+            from flotil.kube.exec_plugin import run_plugin
+
+            token, certificate, expires = await run_plugin(config, config.exec_plugin)
+            credential = Credential(_bearer(config, token), certificate, expires)
+        elif self._oidc and not credential.authorization:
+            from flotil.kube import oidc
+
+            self._oidc = await oidc.renewed(config.name, self._oidc)
+            token = self._oidc.id_token
+            credential = Credential(
+                _bearer(config, token), credential.certificate, oidc.expiry(token)
+            )
+        self._current = credential
+        return credential
+
+
+def _configured(config: Config) -> Credential:
+    """The credential that the config holds, or that its files hold now."""
+    token = config.token or ""
+    if config.token_file:
+        try:
+            token = _read(config, config.token_file).decode("utf-8-sig", "replace").strip() or token
+        except CredentialError:
+            if not token:
+                raise
+        if not token:
+            raise CredentialError(f"{config.name}: the token file {config.token_file} is empty")
+    authorization = _bearer(config, token)
+    if not authorization and config.username:
+        authorization = basic(config.username, config.password or "")
+    chain = config.client_cert_data or _read(config, config.client_cert_file)
+    key = config.client_key_data or _read(config, config.client_key_file)
+    rotates = config.token_file or config.client_cert_file
+    expires = time.time() + REREAD_SECONDS if rotates else math.inf
+    return Credential(authorization, (chain, key) if chain else None, expires)
+
+
+def basic(username: str, password: str) -> str:
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def _bearer(config: Config, token: str) -> str:
+    token = token.strip()
+    if not token.isprintable():
+        raise CredentialError(f"{config.name}: the token holds a line break or control character")
+    return f"Bearer {token}" if token else ""
+
+
+def _read(config: Config, path: str | None) -> bytes:
+    try:
+        return Path(path).read_bytes() if path else b""
+    except OSError as error:
+        raise CredentialError(f"{config.name}: cannot read {path}: {error.strerror}") from None

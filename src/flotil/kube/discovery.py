@@ -1,0 +1,134 @@
+"""Learn which kinds a cluster serves.
+
+A group version that cannot be read is reported as broken, never as empty, so that no one takes
+its objects for deleted.
+"""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from flotil.kube.errors import ApiError, UnreachableError
+from flotil.kube.resource import Resource, version_path
+from flotil.kube.tasks import gather
+from flotil.manifests import Json, dig, maps
+
+if TYPE_CHECKING:
+    from flotil.kube.transport import Transport
+
+_AGGREGATED = (
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,"
+    "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,"
+    "application/json"
+)
+GROUP_TIMEOUT_SECONDS = 15.0
+
+_Broken = dict[tuple[str, str], str]
+
+
+class Discovery:
+    """What a cluster served at one moment."""
+
+    def __init__(
+        self, resources: Iterable[Resource], broken: Mapping[tuple[str, str], str] | None = None
+    ) -> None:
+        """`resources` come with each group's versions in order of preference."""
+        self.broken: Mapping[tuple[str, str], str] = dict(broken or {})
+        self._kinds: dict[tuple[str, str], dict[str, Resource]] = {}
+        for resource in resources:
+            versions = self._kinds.setdefault((resource.group, resource.kind), {})
+            # Two resources may share a kind, like OpenShift's templates and processedtemplates.
+            # The one that stores objects has more verbs.
+            rival = versions.get(resource.version)
+            if rival is None or len(resource.verbs) > len(rival.verbs):
+                versions[resource.version] = resource
+
+    def find(self, group: str, kind: str, version: str | None = None) -> Resource | None:
+        """A kind at a version, by default the most preferred one that serves it."""
+        versions = self._kinds.get((group, kind), {})
+        return next(iter(versions.values()), None) if version is None else versions.get(version)
+
+    def versions(self, group: str, kind: str) -> list[str]:
+        return list(self._kinds.get((group, kind), ()))
+
+    def resources(self) -> list[Resource]:
+        """Every kind once, at its preferred version."""
+        return [next(iter(versions.values())) for versions in self._kinds.values()]
+
+
+async def discover(transport: "Transport") -> Discovery:
+    broken: _Broken = {}
+    core, groups = await gather(_root(transport, path, broken) for path in ("/api", "/apis"))
+    return Discovery(core + groups, broken)
+
+
+async def _root(transport: "Transport", path: str, broken: _Broken) -> list[Resource]:
+    document = await transport.call("GET", path, accept=_AGGREGATED)
+    if document.get("kind") == "APIGroupDiscoveryList":
+        return _aggregated(document, broken)
+    if not {"versions", "groups"} & document.keys():
+        raise transport.not_kubernetes()
+    served = [("", version) for version in document.get("versions") or ()]
+    for group in maps(document, "groups"):
+        versions = [group.get("preferredVersion") or {}, *maps(group, "versions")]
+        names = dict.fromkeys(entry["version"] for entry in versions if entry.get("version"))
+        served += [(group["name"], version) for version in names]
+    found = await gather(_legacy(transport, group, version, broken) for group, version in served)
+    return [resource for resources in found for resource in resources]
+
+
+def _aggregated(document: Json, broken: _Broken) -> list[Resource]:
+    resources = []
+    for item in maps(document, "items"):
+        group = dig(item, "metadata", "name") or ""
+        for entry in maps(item, "versions"):
+            version = entry["version"]
+            if entry.get("freshness") == "Stale":
+                broken[group, version] = "its API server does not answer (discovery is stale)"
+                continue
+            resources += [
+                Resource(
+                    group,
+                    version,
+                    kind,
+                    resource["resource"],
+                    resource.get("scope") == "Namespaced",
+                    frozenset(resource.get("verbs") or ()),
+                    frozenset(sub["subresource"] for sub in maps(resource, "subresources")),
+                )
+                for resource in maps(entry, "resources")
+                if (kind := dig(resource, "responseKind", "kind"))
+            ]
+    return resources
+
+
+async def _legacy(
+    transport: "Transport", group: str, version: str, broken: _Broken
+) -> list[Resource]:
+    """Read one group version, as servers before Kubernetes 1.27 and some proxies require."""
+    try:
+        # Nothing works without the core group, so it gets the usual patience and may fail us.
+        async with asyncio.timeout(GROUP_TIMEOUT_SECONDS if group else None):
+            document = await transport.call(
+                "GET", version_path(group, version), retry_5xx=not group
+            )
+    except (ApiError, UnreachableError, TimeoutError) as error:
+        if not group:
+            raise
+        broken[group, version] = str(error) or "its API server did not answer in time"
+        return []
+    entries = maps(document, "resources")
+    paths = [entry["name"].partition("/") for entry in entries]
+    return [
+        Resource(
+            group,
+            version,
+            entry["kind"],
+            entry["name"],
+            bool(entry.get("namespaced")),
+            frozenset(entry.get("verbs") or ()),
+            frozenset(sub for parent, _, sub in paths if sub and parent == entry["name"]),
+        )
+        for entry in entries
+        if "/" not in entry["name"] and entry.get("kind")
+    ]

@@ -1,0 +1,80 @@
+"""Say why a server did not answer, in the user's terms.
+
+aiohttp's own messages are never quoted: they can hold a proxy's password or a request's headers.
+"""
+
+import os
+import socket
+import ssl
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from flotil.kube.config import Config
+from flotil.kube.errors import UnreachableError
+from flotil.kube.retry import Fault
+from flotil.kube.socks import SocksError
+
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+_CHECK_NETWORK = "Check that the cluster is up, and any VPN, tunnel or proxy on the way."
+_WRONG_NAME = (62, 64)  # OpenSSL's codes for a host name and an address that do not match.
+
+
+def diagnose(
+    error: BaseException, config: Config, proxy: str | None
+) -> tuple[Fault, UnreachableError]:
+    fault, cause, remedy = _explain(error)
+    route = f" through the proxy {urlsplit(proxy).netloc.rpartition('@')[2]}" if proxy else ""
+    return fault, UnreachableError(
+        f"{config.name}: cannot reach {config.server}{route}: {cause}",
+        remedy=remedy,
+        retryable=fault is not Fault.LASTING,
+    )
+
+
+def _explain(error: BaseException) -> tuple[Fault, str, str]:
+    causes = [error]
+    while (cause := causes[-1].__cause__) is not None and cause not in causes:
+        causes.append(cause)
+    for cause in causes:
+        match cause:
+            case TimeoutError():
+                return Fault.STALLED, "timed out waiting for an answer", _CHECK_NETWORK
+            case aiohttp.ClientHttpProxyError(status=status):
+                fault = Fault.ABSENT if status >= 500 else Fault.LASTING
+                return fault, f"the proxy answered {status}", "Check the proxy's URL and login."
+            case SocksError():
+                return cause.fault, str(cause), "Check the proxy's URL and login."
+            case aiohttp.ClientConnectorDNSError() | socket.gaierror():
+                remedy = "Check the server's name in the kubeconfig, and any VPN that it needs."
+                return Fault.ABSENT, "the DNS lookup failed", remedy
+            case ssl.SSLError() if not isinstance(cause, aiohttp.ClientError):
+                return _explain_tls(cause)
+            case aiohttp.InvalidURL():
+                return Fault.LASTING, "the URL is not valid", "Check the kubeconfig's server."
+            case aiohttp.ClientResponseError():
+                return Fault.LASTING, "the answer is not HTTP", "Check the kubeconfig's server."
+    if isinstance(error, aiohttp.ClientConnectorError):
+        error = error.os_error
+    elif isinstance(error, aiohttp.ClientError):
+        error = ConnectionResetError()
+    if isinstance(error, OSError) and not isinstance(error, ConnectionResetError | BrokenPipeError):
+        why = os.strerror(error.errno).lower() if error.errno else "the connection failed"
+        return Fault.ABSENT, why, _CHECK_NETWORK
+    return Fault.RESET, "the connection was closed before a whole answer came", _CHECK_NETWORK
+
+
+def _explain_tls(error: ssl.SSLError) -> tuple[Fault, str, str]:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        if error.verify_code in _WRONG_NAME:
+            remedy = "Set tls-server-name in the kubeconfig to a name that the certificate has."
+        else:
+            remedy = "Check the kubeconfig's certificate authority; the cluster may have a new one."
+        return Fault.LASTING, f"its TLS certificate is not trusted: {error.verify_message}", remedy
+    reason = (getattr(error, "reason", None) or "connection closed").lower().replace("_", " ")
+    if reason in ("wrong version number", "record layer failure", "packet length too long"):
+        return Fault.LASTING, "it does not speak TLS", "Check the scheme and port of the server."
+    if "certificate" in reason or "unknown ca" in reason:
+        return Fault.LASTING, f"TLS failed: {reason}", "Check the kubeconfig's client certificate."
+    return Fault.RESET, f"TLS failed: {reason}", _CHECK_NETWORK

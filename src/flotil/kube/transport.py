@@ -1,0 +1,257 @@
+"""Send requests to one server: authenticated, bounded in number and time, and retried.
+
+Only flotil's own errors leave this module, and no redirect is followed.
+"""
+
+import asyncio
+import copy
+import os
+import ssl
+import time
+from collections.abc import AsyncGenerator, Callable, Mapping
+from dataclasses import dataclass, replace
+from urllib.parse import urlencode
+
+import aiohttp
+from yarl import URL
+
+from flotil.errors import ClusterError, InputError
+from flotil.kube import tls, wire
+from flotil.kube.config import Config
+from flotil.kube.credentials import Credential, Credentials
+from flotil.kube.errors import CredentialError, UnreachableError
+from flotil.kube.network_errors import NETWORK_ERRORS, diagnose
+from flotil.kube.proxy import check_proxy, proxy_from_environment
+from flotil.kube.retry import Fault, Patience, Retries
+from flotil.kube.socks import SocksConnector
+from flotil.manifests import Json
+
+MAX_EVENT_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class _Request:
+    method: str
+    path: str
+    query: Mapping[str, str] | None = None
+    accept: str = wire.JSON
+    body: bytes | None = None
+    content_type: str = wire.JSON
+    warn: Callable[[str], None] | None = None
+    retry_5xx: bool = True
+    stream: bool = False
+
+
+class Transport:
+    def __init__(self, config: Config, concurrency: int, patience: Patience) -> None:
+        self._config, self._patience = config, patience
+        self._base = _base_url(config)
+        self._secure = self._base.startswith("https:")
+        self._proxy = config.proxy_url or proxy_from_environment(self._base, os.environ)
+        if config.proxy_url:
+            check_proxy(config.proxy_url, f"{config.name}: proxy-url")
+        self._socks = bool(self._proxy and self._proxy.lower().startswith("socks"))
+        self._headers = wire.standing_headers(config)
+        self._credentials = Credentials(config)
+        self._slots = asyncio.Semaphore(concurrency)
+        self._session: aiohttp.ClientSession | None = None
+        self._tls: tuple[tuple[bytes, bytes] | None, ssl.SSLContext] | None = None
+        self._answers = 0
+        self._gave_up: ClusterError | None = None
+        self._closed = False
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._credentials.close()
+        if self._session is not None:
+            await self._session.close()
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        accept: str = wire.JSON,
+        body: bytes | None = None,
+        content_type: str = wire.JSON,
+        warn: Callable[[str], None] | None = None,
+        retry_5xx: bool = True,
+    ) -> Json:
+        request = _Request(method, path, query, accept, body, content_type, warn, retry_5xx)
+        earlier = self._gave_up
+        # A request keeps its slot while it backs off, so that a server in trouble gets less load.
+        async with self._slots:
+            # What ended a request while this one queued would end this one too, as slowly.
+            if self._gave_up is not None and self._gave_up is not earlier:
+                raise copy.copy(self._gave_up)
+            try:
+                _, data = await self._exchange(request)
+            except CredentialError as error:
+                self._gave_up = error
+                raise
+        reply = wire.decode(data or b"{}")
+        if reply is None:
+            raise self.not_kubernetes()
+        return reply
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], accept: str
+    ) -> AsyncGenerator[Json, None]:
+        """The JSON lines of a watch. A connection that drops or goes silent just ends them."""
+        response, _ = await self._exchange(_Request("GET", path, query, accept, stream=True))
+        pending = bytearray()
+        try:
+            async for chunk in response.content.iter_any():
+                *ends, rest = chunk.split(b"\n")
+                for end in ends:
+                    line, pending = pending + end, bytearray()
+                    if (event := wire.decode(line)) is not None:
+                        yield event
+                    elif line.strip():
+                        raise self.not_kubernetes()
+                pending += rest
+                if len(pending) > MAX_EVENT_BYTES:
+                    raise self.not_kubernetes()
+        except NETWORK_ERRORS:
+            return
+        finally:
+            response.close()
+
+    async def _exchange(self, request: _Request) -> tuple[aiohttp.ClientResponse, bytes]:
+        """Send a request until it succeeds or there is no point in going on."""
+        retries = Retries(self._patience)
+        refreshed = False
+        while True:
+            credential = await self._credentials.get()
+            answers, retry_after = self._answers, 0.0
+            error: ClusterError
+            try:
+                if request.method != "GET" and not self._answers:
+                    # Only a read can tell a silent server from a slow webhook in good time.
+                    await self._send(_Request("GET", "/version"), credential)
+                response, data = await self._send(request, credential)
+            except NETWORK_ERRORS as cause:
+                fault, error = diagnose(cause, self._config, self._proxy)
+            else:
+                if response.status == 401:
+                    if refreshed or await self._credentials.instead_of(credential) == credential:
+                        raise self._rejected(credential)
+                    refreshed = True
+                    continue
+                if response.status == 406 and request.accept != wire.JSON:
+                    request = replace(request, accept=wire.JSON)
+                    continue
+                refusal = wire.api_error(response.status, data) if response.status >= 300 else None
+                if refusal is None or not refusal.retryable:
+                    if request.warn is not None:
+                        for text in wire.warnings(response.headers.getall("Warning", ())):
+                            request.warn(text)
+                    if refusal is None:
+                        return response, data
+                    raise refusal
+                error = refusal
+                fault = Fault.THROTTLED if response.status == 429 else Fault.SERVER
+                retry_after = wire.retry_after(response.headers.get("Retry-After", ""))
+            if not request.retry_5xx and fault is Fault.SERVER:
+                raise error
+            delay = retries.delay(
+                fault, now=time.monotonic(), known=self._answers > 0, retry_after=retry_after
+            )
+            if delay is None:
+                if isinstance(error, UnreachableError) and self._answers == answers:
+                    self._gave_up = error
+                raise error
+            refreshed = False
+            await asyncio.sleep(delay)
+
+    async def _send(
+        self, request: _Request, credential: Credential
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        """One try. The body is read, unless it is a watch's."""
+        headers = [*self._headers, ("Accept", request.accept)]
+        if credential.authorization:
+            headers.append(("Authorization", credential.authorization))
+        if request.body is not None:
+            headers.append(("Content-Type", request.content_type))
+        query = f"?{urlencode(request.query)}" if request.query else ""
+        patience = self._patience
+        wait = patience.answer if self._answers else patience.first_answer
+        silence = patience.watch + patience.connect if request.stream else patience.answer
+        session = self._open()
+        # aiohttp's read timeout starts only once the request is sent, which may itself stall.
+        async with asyncio.timeout(wait):
+            response = await session.request(
+                request.method,
+                URL(f"{self._base}{request.path}{query}", encoded=True),
+                headers=headers,
+                data=request.body,
+                allow_redirects=False,
+                ssl=self._context(credential),
+                server_hostname=self._config.tls_server_name if self._secure else None,
+                proxy=None if self._socks else self._proxy,
+                timeout=aiohttp.ClientTimeout(connect=patience.connect, sock_read=silence),
+            )
+        if request.stream and response.status < 300:
+            data = b""
+        else:
+            data = await response.read()
+        self._answers += 1
+        self._gave_up = None
+        return response, data
+
+    def _open(self) -> aiohttp.ClientSession:
+        if self._closed:
+            raise ClusterError(f"{self._config.name}: the connection is closed")
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=SocksConnector(self._proxy)
+                if self._proxy and self._socks
+                else aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                max_field_size=2**16,  # For long warnings.
+            )
+        return self._session
+
+    def _context(self, credential: Credential) -> ssl.SSLContext | bool:
+        if not self._secure:
+            return True
+        # aiohttp pools connections by context, so a new certificate gets new connections.
+        if self._tls is None or self._tls[0] != credential.certificate:
+            config = self._config
+            context = tls.trusting(
+                config.name, config.ca_data, insecure=config.insecure_skip_tls_verify
+            )
+            if credential.certificate:
+                tls.present(context, config.name, *credential.certificate)
+            self._tls = credential.certificate, context
+        return self._tls[1]
+
+    def _rejected(self, credential: Credential) -> CredentialError:
+        name = self._config.name
+        if credential == Credential():
+            plain = "" if self._secure else " A kubeconfig's are sent over https only."
+            return CredentialError(
+                f"{name}: the server wants credentials (401), and this context has none",
+                remedy=f"Check the context's user in the kubeconfig.{plain}",
+            )
+        return CredentialError(
+            f"{name}: the server rejected the credentials (401)",
+            remedy="They may have expired. Log in again, or get a new kubeconfig.",
+        )
+
+    def not_kubernetes(self) -> UnreachableError:
+        return UnreachableError(
+            f"{self._config.name}: {self._config.server} does not answer like a Kubernetes API",
+            remedy="Check the kubeconfig's server, and any login page or proxy in front of it.",
+        )
+
+
+def _base_url(config: Config) -> str:
+    try:
+        url = URL(config.server)
+        if url.scheme in ("http", "https") and url.host and url.user is None:
+            return str(url.with_query(None).with_fragment(None)).rstrip("/")
+    except ValueError:
+        pass
+    raise InputError(f"{config.name}: the server is not a URL such as https://host:6443")

@@ -1,0 +1,155 @@
+"""List a collection, and follow its changes.
+
+A watcher misses nothing: a dropped stream resumes at the last version seen, and when the server
+has forgotten that version, the watcher gets a whole new listing.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from flotil.errors import ClusterError
+from flotil.kube import wire
+from flotil.kube.errors import ApiError
+from flotil.kube.resource import Resource
+from flotil.kube.retry import Patience
+from flotil.manifests import Json, dig, maps
+
+if TYPE_CHECKING:
+    from flotil.kube.transport import Transport
+
+# Each page costs a round trip, and whole objects can be a thousand times their metadata.
+PAGE_SIZE = 2000
+METADATA_PAGE_SIZE = 10000
+
+
+class Listing(NamedTuple):
+    """Everything in a collection at one version."""
+
+    items: list[Json]
+    resource_version: str
+
+
+class WatchEvent(NamedTuple):
+    type: Literal["ADDED", "MODIFIED", "DELETED"]
+    object: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Collection:
+    transport: "Transport"
+    resource: Resource
+    namespace: str
+    labels: str
+    fields: str
+    metadata_only: bool
+
+    async def list(self) -> Listing:
+        size = METADATA_PAGE_SIZE if self.metadata_only else PAGE_SIZE
+        try:
+            return await self._pages({"limit": str(size)})
+        except ApiError as error:
+            if error.status != 410:
+                raise
+        # The snapshot expired between pages. One request for everything cannot expire.
+        return await self._pages({})
+
+    async def watch(self, patience: Patience) -> AsyncGenerator[Listing | WatchEvent, None]:
+        listing = await self.list()
+        yield listing
+        version: str | None = listing.resource_version
+        del listing
+        fruitless, failing_since = 0, None
+        while True:
+            started = time.monotonic()
+            fruitless += 1
+            try:
+                if version is None:
+                    listing = await self.list()
+                    version = listing.resource_version
+                    yield listing
+                    del listing
+                async with aclosing(self._events(version, patience)) as events:
+                    async for event, obj in events:
+                        fruitless, failing_since = 0, None
+                        version = dig(obj, "metadata", "resourceVersion") or version
+                        if event is not None:
+                            yield event
+                failing_since = None
+            except ClusterError as error:
+                if _version_is_lost(error):
+                    version = None
+                else:
+                    failing_since = failing_since or time.monotonic()
+                    # A 401 within the stream is met by a new credential when we connect again.
+                    passing = error.retryable or (
+                        isinstance(error, ApiError) and error.status == 401
+                    )
+                    if not passing or time.monotonic() - failing_since > patience.outage:
+                        raise
+            if time.monotonic() - started > patience.watch / 2:
+                fruitless = 0
+            if fruitless:
+                await asyncio.sleep(patience.backoff(fruitless))
+
+    async def _pages(self, paging: dict[str, str]) -> Listing:
+        path = self.resource.path(self.namespace)
+        accept = wire.METADATA_LIST if self.metadata_only else wire.JSON
+        query = self._selectors() | paging
+        items = []
+        while True:
+            page = await self.transport.call("GET", path, query=query, accept=accept)
+            if "items" not in page and not str(page.get("kind")).endswith("List"):
+                # Taking this for an empty list would make every object look deleted.
+                raise self.transport.not_kubernetes()
+            items += maps(page, "items")
+            token = dig(page, "metadata", "continue")
+            if not token:
+                break
+            if token == query.get("continue"):
+                raise self.transport.not_kubernetes()
+            query["continue"] = token
+        if not self.metadata_only:
+            for item in items:
+                item["apiVersion"], item["kind"] = self.resource.api_version, self.resource.kind
+        return Listing(items, dig(page, "metadata", "resourceVersion") or "")
+
+    async def _events(
+        self, version: str, patience: Patience
+    ) -> AsyncGenerator[tuple[WatchEvent | None, Json], None]:
+        """The events of one connection, each with its object. A bookmark has only an object."""
+        query = self._selectors() | {
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(patience.watch),
+        }
+        accept = wire.METADATA if self.metadata_only else wire.JSON
+        stream = self.transport.stream(self.resource.path(self.namespace), query, accept)
+        async with aclosing(stream) as lines:
+            async for line in lines:
+                match line:
+                    case {"type": "ADDED" | "MODIFIED" | "DELETED", "object": dict(obj)}:
+                        yield WatchEvent(line["type"], obj), obj
+                    case {"type": "BOOKMARK", "object": dict(obj)}:
+                        yield None, obj
+                    case {"type": "ERROR", "object": dict(status)}:
+                        code = status.get("code")
+                        raise ApiError.from_status(code if isinstance(code, int) else 500, status)
+                    case _:
+                        raise self.transport.not_kubernetes()
+
+    def _selectors(self) -> dict[str, str]:
+        selectors = {"labelSelector": self.labels, "fieldSelector": self.fields}
+        return {key: value for key, value in selectors.items() if value}
+
+
+def _version_is_lost(error: ClusterError) -> bool:
+    """Whether our version is too old for the server or, after etcd was restored, too new."""
+    return isinstance(error, ApiError) and (
+        error.status == 410
+        or any(cause.reason == "ResourceVersionTooLarge" for cause in error.causes)
+    )

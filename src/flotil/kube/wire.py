@@ -1,0 +1,91 @@
+"""The bytes and headers of the Kubernetes HTTP API. Nothing here does I/O."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+
+from flotil._version import __version__
+from flotil.errors import InputError
+from flotil.kube.config import Config
+from flotil.kube.errors import ApiError
+from flotil.manifests import Json
+
+JSON = "application/json"
+APPLY = "application/apply-patch+yaml"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
+# DEL, the C1 controls, the line and paragraph separators, the BOM, U+FFFE and U+FFFF.
+_UNSAFE_IN_YAML = re.compile(
+    rb"\x7f|\xc2[\x80-\x9f]|\xe2\x80[\xa8\xa9]|\xef\xbb\xbf|\xef\xbf[\xbe\xbf]"
+)
+_WARNING = re.compile(r'(\d{3}) \S+ "((?:[^"\\]|\\.)*)"')
+
+
+def standing_headers(config: Config) -> list[tuple[str, str]]:
+    """The headers of every request, but for the credential."""
+    headers = [
+        ("User-Agent", f"flotil/{__version__}"),
+        ("Accept-Encoding", "identity" if config.disable_compression else "gzip"),
+    ]
+    if config.as_user:
+        headers.append(("Impersonate-User", config.as_user))
+    if config.as_uid:
+        headers.append(("Impersonate-Uid", config.as_uid))
+    headers += [("Impersonate-Group", group) for group in config.as_groups]
+    for key, values in config.as_extra.items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    for name, value in headers:
+        if not value.isprintable():
+            raise InputError(f"{config.name}: {name} holds a line break or control character")
+    return headers
+
+
+def encode(body: Any, content_type: str) -> bytes:
+    data = body if isinstance(body, bytes) else msgspec.json.encode(body)
+    if content_type == APPLY and (not data.isascii() or b"\x7f" in data):
+        # The server reads an apply as YAML, which refuses or folds these unless they are escaped.
+        return _UNSAFE_IN_YAML.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), data)
+    return data
+
+
+def decode(data: bytes | bytearray) -> Json | None:
+    """The JSON object in a reply, or None if it is anything else."""
+    try:
+        value = msgspec.json.decode(data)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def api_error(status: int, data: bytes) -> ApiError:
+    body = decode(data)
+    if body is not None and (body.get("kind") == "Status" or "message" in body):
+        return ApiError.from_status(status, body)
+    if 300 <= status < 400:
+        error = ApiError(status, "", f"the server answered {status}, a redirect")
+        error.remedy = "Redirects are not followed. Set the kubeconfig's server to the API's URL."
+        return error
+    # Not a Status, so a proxy's page or the aggregator's one line.
+    text = " ".join(data[:2000].decode(errors="replace").split())
+    plain = text and text.isprintable() and not text.startswith(("<", "{"))
+    detail = f": {text[:200]}" if plain else ""
+    return ApiError(status, "", f"the server answered {status}{detail}")
+
+
+def warnings(headers: Iterable[str]) -> list[str]:
+    """The texts of Warning headers. Codes other than 299 are about HTTP caches."""
+    return [
+        re.sub(r"\\(.)", r"\1", text)
+        for header in headers
+        for code, text in _WARNING.findall(header)
+        if code == "299"
+    ]
+
+
+def retry_after(header: str) -> float:
+    """The seconds that a Retry-After header asks for. Like kubectl, we ignore a date."""
+    return float(header) if header.isascii() and header.isdigit() else 0
