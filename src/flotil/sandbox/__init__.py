@@ -1,0 +1,9 @@
+"""Real Kubernetes control planes on this machine, for tests and trials.
+
+Importing this package is cheap and needs no extra; starting a sandbox needs `flotil[sandbox]`.
+"""
+
+from flotil.sandbox.binaries import Binaries, find_binaries, find_program
+from flotil.sandbox.lifetime import Sandbox, running
+
+__all__ = ["Binaries", "Sandbox", "find_binaries", "find_program", "running"]
