@@ -12,7 +12,7 @@ from flotil.errors import InputError
 from flotil.manifests import limits
 from flotil.manifests.json_stream import JsonSyntaxError, read_json
 from flotil.manifests.objects import Origin
-from flotil.manifests.parsed import Document
+from flotil.manifests.parsed import TEMPLATE_REMEDY, Document
 
 
 def parse_documents(data: bytes, file: str) -> list[tuple[Any, Origin]]:
@@ -36,7 +36,7 @@ def _decode(data: bytes, file: str) -> str:
     raise InputError(f"{file}:{line}: not UTF-8 text", remedy="Save the file as UTF-8.")
 
 
-def _yaml(text: str, file: str) -> Iterator[Document]:
+def _yaml(text: str, file: str) -> list[Document]:
     from flotil.manifests.yaml_stream import read_yaml  # PyYAML is slow to import
 
     return read_yaml(text.encode(), file)
@@ -52,8 +52,9 @@ def _json_then_yaml(text: str, file: str) -> Iterator[Document]:
         return
     try:
         yield from _yaml("\n" * text.count("\n", 0, offset) + text[offset:], file)
-    except InputError:
-        if not re.match(r'\s*\{\s*"', text[offset:]):
+    except InputError as error:
+        # A quoted first key says that JSON was meant. Either reader may spot a template.
+        if error.remedy == TEMPLATE_REMEDY or not re.match(r'\s*\{\s*"', text[offset:]):
             raise
         problem = problem.removesuffix(" at").removesuffix(" starting")
         raise InputError(

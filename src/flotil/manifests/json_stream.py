@@ -5,7 +5,7 @@ JSON is not left to libyaml, which rejects surrogate pairs, long keys and some u
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,7 @@ _BETWEEN = re.compile(r"[ \t\r\n,:]*")
 
 
 class JsonSyntaxError(Exception):
-    """The text stops being JSON in the document that starts at `offset`."""
+    """The text is JSON up to `offset`, and the document after that is not."""
 
     def __init__(self, offset: int, line: int, problem: str) -> None:
         super().__init__(problem)
@@ -33,18 +33,23 @@ def read_json(text: str, file: str) -> Iterator[Document]:
     while (start := _skip(_SPACE, text, end)) < len(text):
         line += text.count("\n", counted, start)
         counted = start
+        line_of = partial(_line_of, text, (start, line), {})
         try:
             value, end = _DECODER.raw_decode(text, start)
+            value = _checked(value, file, line_of)
         except json.JSONDecodeError as error:
             raise JsonSyntaxError(end, error.lineno, error.msg) from None
         except RecursionError:
             raise InputError(f"{file}:{line}: {limits.TOO_DEEP}") from None
-        line_of = partial(_line_of, text, (start, line), {})
-        try:
-            value = json_copy(value, mend_text=True)
-        except NotJsonError as error:
-            raise InputError(f"{file}:{line_of(error.path[:8])}: {error}") from None
         yield Document(value, line_of, {})
+
+
+def _checked(value: Any, file: str, line_of: Callable[[FieldPath], int]) -> Any:
+    try:
+        return json_copy(value, mend_text=True)
+    except NotJsonError as error:
+        # Each step of a path costs another pass over the text beneath it.
+        raise InputError(f"{file}:{line_of(error.path[:8])}: {error}") from None
 
 
 _Place = tuple[int, int]  # offset and line

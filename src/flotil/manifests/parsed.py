@@ -5,6 +5,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 FieldPath: TypeAlias = tuple[str | int, ...]
 
+TEMPLATE_REMEDY = (
+    "This looks like a template. Render it first, as in `helm template CHART | flotil apply -f -`,"
+    " or put the {{ }} in quotes if it is meant as text."
+)
+
 
 class Document(NamedTuple):
     value: Any

@@ -82,19 +82,25 @@ def _objects(value: Any, path: FieldPath, locate: _Locate) -> Iterator[Manifest]
     def error(problem: str, remedy: str, *field: str) -> InputError:
         return InputError(f"{locate((*path, *field))}: {problem}", remedy=remedy)
 
+    if isinstance(value, dict) and value.get("kind") == "List":
+        value.setdefault("apiVersion", "v1")  # kubectl does not ask for it
     _check_type(value, error)
     kind = value["kind"]
-    if "items" not in value:
+    # To kubectl a document that has `items` is a list, whatever its kind.
+    if "items" not in value or (path and not kind.endswith("List")):
         _check_metadata(value, error)
         yield Manifest(value, locate(path))
         return
 
-    # To kubectl anything that has `items` is a list, whatever its kind.
     items = [] if value["items"] is None else value["items"]
     if not isinstance(items, list):
         raise error(f"items is {_TYPES[type(items)]}, not a list", "", "items")
     if not items and not kind.endswith("List"):
-        raise error("an object that has items is read as an empty List", "Remove items.", "items")
+        raise error(
+            "an object with a top-level `items` is read as a List, and this one is empty",
+            "If it is one object, make it an item of a `kind: List`.",
+            "items",
+        )
     for index, item in enumerate(items):
         # The API server leaves these out of the items of a typed list, such as a ConfigMapList.
         if isinstance(item, dict) and not item.get("kind") and not item.get("apiVersion"):
@@ -116,6 +122,11 @@ def _check_type(value: Any, error: Callable[..., InputError]) -> None:
     ):
         if not isinstance(value[field], str) or not pattern.fullmatch(value[field]):
             raise error(f"{field} is not valid", f"Write it like {example}.", field)
+    if value["apiVersion"].startswith("kustomize.config.k8s.io/"):
+        raise error(
+            "this is a kustomization, which flotil does not build",
+            "Run `kustomize build DIR | flotil apply -f -`.",
+        )
 
 
 def _check_metadata(obj: Json, error: Callable[..., InputError]) -> None:
@@ -134,8 +145,6 @@ def _check_metadata(obj: Json, error: Callable[..., InputError]) -> None:
                 "metadata",
                 "generateName",
             )
-        if obj["apiVersion"].startswith("kustomize.config.k8s.io/"):
-            raise error("this is a kustomization, not a manifest", KUSTOMIZE.format("DIR"))
         raise error("the object has no metadata.name", "Give it a name, indented under metadata.")
     for field in ("name", "namespace"):
         name = meta.get(field)
@@ -161,9 +170,6 @@ def _check_metadata(obj: Json, error: Callable[..., InputError]) -> None:
                 entries[key] = ""  # as kubectl and the API server read it
             elif not isinstance(entry, str):
                 raise wrong_type(entry, "text", "metadata", field, key)
-
-
-KUSTOMIZE = "Build it first: `kustomize build {} | flotil apply -f -`."
 
 
 def _spell(path: FieldPath) -> str:

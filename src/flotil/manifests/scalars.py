@@ -21,13 +21,13 @@ _WORDS: dict[str, Scalar] = {
     for words, value in [
         ("y Y yes Yes YES true True TRUE on On ON", True),
         ("n N no No NO false False FALSE off Off OFF", False),
-        ("~ null Null NULL", None),
+        (" ~ null Null NULL", None),  # the first word is the empty one
         (".inf .Inf .INF +.inf +.Inf +.INF", math.inf),
         ("-.inf -.Inf -.INF", -math.inf),
         (".nan .NaN .NAN", math.nan),
     ]
-    for word in words.split()
-} | {"": None}
+    for word in words.split(" ")
+}
 
 _INTEGER = re.compile(
     r"([-+]?)(?:0[xX]([0-9a-fA-F]+)|0[oO]?([0-7]+)|0[bB]([01]+)|(0|[1-9][0-9]{0,19}))"

@@ -9,18 +9,16 @@ import re
 import yaml
 
 from flotil.errors import InputError
+from flotil.manifests.parsed import TEMPLATE_REMEDY
 
 QUOTE_IT = "If it is meant as text, put it in quotes."
 
-_TEMPLATE = (
-    "This looks like a template. Render it first, as in `helm template CHART | flotil apply -f -`,"
-    " or put the {{ }} in quotes if it is meant as text."
-)
 _TABS = "Indent with spaces: YAML does not allow tabs there."
 _INDENT = "Check the indentation, and quote any value that holds `: ` or starts with punctuation."
+_ESCAPE = "In double quotes a backslash starts an escape. Use single quotes, or double it."
 _REMEDIES = {
-    "escape": "In double quotes a backslash starts an escape. Use single quotes, or double it.",
-    "hexdecimal": "In double quotes a backslash starts an escape. Use single quotes, or double it.",
+    "escape": _ESCAPE,
+    "hexdecimal": _ESCAPE,  # as libyaml spells it
     "quoted scalar": "Close the quotes.",
     "document start": "Put a line of `---` between documents.",
     "flow": "Check the commas, brackets and quotes.",
@@ -57,7 +55,7 @@ def error_at(data: bytes, file: str, line: int, problem: str, remedy: str = "") 
     line = max(1, min(line, len(lines) - 1))
     text = lines[line - 1]
     if b"{{" in text or b"{%" in text:
-        remedy = _TEMPLATE
+        remedy = TEMPLATE_REMEDY
     elif re.match(rb"[ -]*\t", text):
         remedy = _TABS
     return InputError(f"{file}:{line}: {problem}", remedy=remedy)

@@ -4,8 +4,7 @@ Nothing here recurses on the input, and an alias is weighed before it is copied,
 before the work is done. Values share no maps or lists. No error holds any text from the input.
 """
 
-import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,10 +18,9 @@ from yaml import (
     SequenceEndEvent,
     SequenceStartEvent,
 )
-from yaml.cyaml import CParser
 
 from flotil.errors import InputError
-from flotil.manifests import limits
+from flotil.manifests import limits, yaml_dialect
 from flotil.manifests.parsed import Document, FieldPath
 from flotil.manifests.scalars import (
     CORE_TAG,
@@ -40,40 +38,36 @@ _KEY, _ITEM, _MERGE = object(), object(), object()
 # Lines are kept down to the labels of a List's items; no check looks deeper.
 _NOTED_DEPTH = 5
 
-# kubectl cuts a stream at `---` lines and parses each part as a file of its own. So a comment may
-# touch the dashes, and a byte order mark may follow them, as when Windows files are joined.
-_TIGHT_COMMENT = re.compile(rb"^---#", re.MULTILINE)
-_BOM = "\ufeff".encode()
-_INNER_BOM = re.compile(rb"^(---.*\n)" + _BOM, re.MULTILINE)
 
-
-def read_yaml(data: bytes, file: str) -> Iterator[Document]:
+def read_yaml(data: bytes, file: str) -> list[Document]:
     """Read each document of a UTF-8 stream, empty ones included."""
-    if b"---#" in data:
-        data = _TIGHT_COMMENT.sub(b"--- #", data)
-    if _BOM in data:
-        data = _INNER_BOM.sub(rb"\1", data)
-    if not data.endswith(b"\n"):
-        data += b"\n"  # or a final block scalar would lose its line end
-    reader = _Reader(data, file)
+    data = yaml_dialect.as_kubectl_splits(data)
     try:
-        while (event := reader.next_event()) is not None:
-            if type(event) is DocumentStartEvent:
-                yield reader.document()
+        try:
+            return _Reader(data, file, _events(data)).documents()
+        except yaml.YAMLError as error:
+            if (masked := yaml_dialect.mask(data, error)) is None:
+                raise
+        data = masked
+        return _Reader(data, file, yaml_dialect.unmasking(_events(data))).documents()
     except yaml.YAMLError as error:
-        problem = syntax_error(error, data, file)
-    else:
-        return
-    raise problem  # outside the handler, so that it keeps no link to an error that may quote
+        raise syntax_error(error, data, file) from None
+
+
+def _events(data: bytes) -> Callable[[], Any]:
+    return yaml.CBaseLoader(data).get_event
 
 
 class _Reader:
-    def __init__(self, data: bytes, file: str) -> None:
-        self.data, self.file = data, file
-        self.next_event: Any = CParser(data).get_event
+    def __init__(self, data: bytes, file: str, next_event: Callable[[], Any]) -> None:
+        self.data, self.file, self.next_event = data, file, next_event
         self.allowance = limits.alias_allowance(len(data))
         # Manifests repeat the same few words, so each is resolved, and stored, once.
         self.plain: dict[str, Any] = {}
+
+    def documents(self) -> list[Document]:
+        events = iter(self.next_event, None)
+        return [self.document() for event in events if type(event) is DocumentStartEvent]
 
     def document(self) -> Document:
         """Read one document's value. This loop is most of the time that reading takes."""
@@ -85,7 +79,8 @@ class _Reader:
         parent: Any = root
         slot: Any = _ITEM
         stack: list[tuple[Any, Any, int]] = []
-        depth = line = 0
+        depth = 0
+        line = 0  # of the last key that was noted or that merges
         try:
             while not root:
                 event = next_event()

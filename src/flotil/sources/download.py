@@ -4,30 +4,33 @@ aiohttp's errors quote URLs, proxies and response bytes, so none of their text i
 none is chained.
 """
 
+import gzip
+import io
 import os
 import re
 import ssl
+import zlib
 
 import aiohttp
 from yarl import URL
 
 from flotil.errors import InputError
 from flotil.manifests import limits
-from flotil.sources.kinds import DataSource, UrlSource
+from flotil.sources.kinds import DataSource, UrlSource, read_bounded
 
 CONNECT_SECONDS = 30.0
 SILENCE_SECONDS = 30.0
 TOTAL_SECONDS = 300.0
 MAX_REDIRECTS = 10
 
-_HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|head|body|\?xml|!--)", re.IGNORECASE)
+_HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<[!?A-Za-z]")
 
 
 async def download(source: UrlSource) -> DataSource:
     name = source.name
     try:
         return DataSource(await _fetch(source.url, name), name)
-    except (aiohttp.ClientError, OSError, ValueError) as error:
+    except (aiohttp.ClientError, OSError, ValueError, EOFError, zlib.error) as error:
         failure = _failure(error, name)
     raise failure
 
@@ -52,30 +55,43 @@ async def _fetch(url: str, name: str) -> bytes:
             timeout=timeout,
             trust_env=True,
             middlewares=[never_downgrade],
-            # aiohttp does not notice a compressed body that stops short.
-            headers={"Accept-Encoding": "identity"},
+            # Unpacked below, where the size is bounded and a stream that stops short is noticed.
+            headers={"Accept-Encoding": "gzip"},
             auto_decompress=False,
         ) as session,
         session.get(URL(url), max_redirects=MAX_REDIRECTS + 1) as response,
     ):
-        if response.status != 200:
-            raise InputError(
-                f"{name}: the server answered with HTTP status {response.status}",
-                remedy="Check the URL, and that it needs no login.",
-                retryable=response.status == 429 or response.status >= 500,
-            )
-        limits.check_size(response.content_length or 0, name)
-        data = bytearray()
-        async for chunk in response.content.iter_any():
-            data += chunk
-            limits.check_size(len(data), name)
+        data = await _body(response, name)
     if _HTML.match(data):
         raise InputError(
             f"{name}: this is a web page, not a manifest",
             remedy="Use the address of the raw file, and check that it needs no login.",
         )
-    if not data.strip():
+    if not data or data.isspace():
         raise InputError(f"{name}: the server sent an empty file")
+    return data
+
+
+async def _body(response: aiohttp.ClientResponse, name: str) -> bytes:
+    if response.status != 200:
+        raise InputError(
+            f"{name}: the server answered with HTTP status {response.status}",
+            remedy="Check the URL, and that it needs no login.",
+            retryable=response.status == 429 or response.status >= 500,
+        )
+    limits.check_size(response.content_length or 0, name)
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        limits.check_size(len(data), name)
+    if response.headers.get("Content-Encoding", "").lower() == "gzip":
+        return read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)).read, name)
+    chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+    if response.content_length is None and not chunked:
+        raise InputError(
+            f"{name}: the server gave no length, so the download may be incomplete",
+            remedy="Download the file, check it, and name it with -f.",
+        )
     return bytes(data)
 
 
@@ -104,5 +120,5 @@ def _failure(error: Exception, name: str) -> InputError:
         problem = "not a valid URL"
         remedy = "Percent-encode any punctuation in a user name or password."
     else:
-        problem, retryable = "the download broke off before its end", True
+        problem, retryable = "the download broke off or is damaged", True
     return InputError(f"{name}: {problem}", remedy=remedy, retryable=retryable)

@@ -12,45 +12,51 @@ from pathlib import Path
 
 from flotil.errors import InputError
 from flotil.manifests import limits
-from flotil.sources.kinds import DataSource, printable, read_stream
+from flotil.sources.kinds import DataSource, printable, read_bounded, read_stream
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
-_Identity = tuple[int, int]
 
+def read_path(path: Path, already_read: set[str]) -> Iterator[DataSource]:
+    """The content of a file, or of each manifest file under a folder.
 
-def read_path(path: Path) -> Iterator[DataSource]:
-    """The content of a file, or of each manifest file under a folder."""
+    Files are known by their real paths, which are added to `already_read`, and are read once.
+    Inode numbers would not do: some network and FUSE file systems repeat them.
+    """
     status = _stat(path)
-    if not stat.S_ISDIR(status.st_mode):
+    if stat.S_ISDIR(status.st_mode):
+        files = list(_walk(path))
+        if not files:
+            raise _error(path, "this folder has no .yaml, .yml or .json files", "Check the path.")
+    else:
         _refuse_unbuilt(path.parent, [path.name])
-        yield _read(path, status)
-        return
-    found = False
-    for file, file_status in _walk(path, {_identity(status)}):
-        found = True
-        yield _read(file, file_status)
-    if not found:
-        raise _error(path, "this folder has no .yaml, .yml or .json files", "Check the path.")
+        files = [(path, status)]
+    for file, file_status in files:
+        if (real := os.path.realpath(file)) not in already_read:
+            already_read.add(real)
+            yield _read(file, file_status)
 
 
-def _walk(folder: Path, seen: set[_Identity]) -> Iterator[tuple[Path, os.stat_result]]:
-    """Follow links, but visit each file and folder once, which also ends loops."""
-    pending = _entries(folder)
+def _walk(root: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Follow links, but enter each folder once, which also ends loops."""
+    entered = {root.resolve()}
+    above = set(root.resolve().parents)
+    pending = _entries(root)
     while pending:
         path = pending.pop()
         status = _stat(path)
-        is_folder = stat.S_ISDIR(status.st_mode)
-        if _identity(status) in seen or not (is_folder or path.suffix.lower() in _EXTENSIONS):
-            continue
-        seen.add(_identity(status))
-        if is_folder:
-            pending += _entries(path)
-        elif stat.S_ISREG(status.st_mode):
+        if stat.S_ISDIR(status.st_mode):
+            real = path.resolve()
+            if real in above:
+                raise _error(path, "this link leads to a folder above the one given", "Remove it.")
+            if real not in entered:
+                entered.add(real)
+                pending += _entries(path)
+        elif path.suffix.lower() in _EXTENSIONS:
+            if not stat.S_ISREG(status.st_mode):
+                raise _error(path, "not a regular file", "Name a pipe directly, with its own -f.")
             yield path, status
-        else:
-            raise _error(path, "not a regular file", "Name a pipe directly, with its own -f.")
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -72,6 +78,8 @@ def _refuse_unbuilt(folder: Path, names: list[str]) -> None:
             what, command = "a Helm chart", "helm template NAME"
         else:
             continue
+        if stat.S_ISDIR(_stat(folder / name).st_mode):
+            continue
         raise _error(
             folder / name,
             f"this is {what}, which flotil does not build",
@@ -83,7 +91,9 @@ def _read(path: Path, status: os.stat_result) -> DataSource:
     name = printable(str(path))
     limits.check_size(status.st_size, name)
     try:
-        with path.open("rb") as stream:
+        with path.open("rb", buffering=0) as stream:
+            if stat.S_ISREG(status.st_mode):
+                return DataSource(read_bounded(stream.read, name), name)
             return read_stream(stream, name)
     except OSError as error:
         raise _unreadable(path, error) from None
@@ -100,10 +110,6 @@ def _stat(path: Path) -> os.stat_result:
         raise _unreadable(path, error) from None
     except ValueError:
         raise _error(path, "not a valid path") from None
-
-
-def _identity(status: os.stat_result) -> _Identity:
-    return status.st_dev, status.st_ino
 
 
 def _unreadable(path: Path, error: OSError) -> InputError:

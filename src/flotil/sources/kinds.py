@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from flotil.errors import InputError
 from flotil.manifests import Manifest, limits
+
+_NAME_ONE = "Name a file, a folder, or an http or https URL."
 
 
 @dataclass(frozen=True)
@@ -56,35 +59,49 @@ Source: TypeAlias = PathSource | UrlSource | DataSource | ObjectSource
 
 
 def source_for(argument: str | os.PathLike[str]) -> Source:
-    """What one `-f` value means. Only a string can be a URL."""
-    if argument == "":
+    """What one `-f` value means."""
+    text = os.fspath(argument)
+    if not text:
         # Path("") is the current folder, which an unset shell variable must not select.
-        raise InputError("the path is empty", remedy="Name a file, a folder or a URL.")
-    if isinstance(argument, str) and (url := re.match(r"([A-Za-z][-+.\w]+)://", argument)):
+        raise InputError("the path is empty", remedy=_NAME_ONE)
+    # What is refused here may hold a credential, which "no such file" would print.
+    if "\n" in text.strip():
+        raise InputError("expected a path or a URL, and got several lines", remedy=_NAME_ONE)
+    if url := re.match(r"\s*([A-Za-z][-+.A-Za-z0-9]+):(//?)", text):
         if url[1].lower() not in ("http", "https"):
-            raise InputError(
-                f"{url[1]}:// URLs are not supported",
-                remedy="Name a file, a folder, or an http or https URL.",
-            )
-        return UrlSource(argument)
-    return PathSource(Path(argument))
+            raise InputError(f"{url[1]}:// URLs are not supported", remedy=_NAME_ONE)
+        if url[2] != "//":
+            raise InputError(f"a URL must start with {url[1]}://", remedy="Pass it as a string.")
+        return UrlSource(text.strip())
+    return PathSource(Path(text))
 
 
 def read_stream(stream: BinaryIO, name: str = "<stdin>") -> DataSource:
-    """Read a stream to its end, stopping as soon as it passes the size limit."""
-    data = bytearray()
+    """Read a pipe to its end. An empty one is an error: it is how a failed command looks."""
     try:
-        while chunk := stream.read(limits.MIB):
-            data += chunk
-            limits.check_size(len(data), name)
+        data = read_bounded(stream.read, name)
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror or error}") from None
+    if not data or data.isspace():
+        raise InputError(
+            f"{name}: empty, so there is nothing to read",
+            remedy="Check that the command that writes to it succeeded.",
+        )
+    return DataSource(data, name)
+
+
+def read_bounded(read: Callable[[int], bytes | None], name: str) -> bytes:
+    """Read to the end, stopping as soon as the size limit is passed."""
+    data = bytearray()
+    while chunk := read(1 << 16):
+        data += chunk
+        limits.check_size(len(data), name)
     if chunk is None:
         raise InputError(
             f"{name}: cannot be read to its end, because it is in non-blocking mode",
             remedy="Save the manifests to a file and name that.",
         )
-    return DataSource(bytes(data), name)
+    return bytes(data)
 
 
 def printable(name: str) -> str:
