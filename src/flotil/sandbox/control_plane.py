@@ -141,6 +141,8 @@ class ControlPlane:
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
             "--concurrent-namespace-syncs=20",
+            # A new autoscaler is first looked at after this long.
+            "--horizontal-pod-autoscaler-sync-period=2s",
             # A binding that meets a conflict is tried again only after this long.
             "--pvclaimbinder-sync-period=1s",
         ]

@@ -64,17 +64,13 @@ class Folder:
     def audit_log(self, index: int) -> Path:
         return self.log(f"audit-{index + 1}")
 
-    def lock(self) -> int | None:
-        """Take the lock, giving the descriptor that holds it, or None if it is held."""
-        import fcntl
+    def open(self) -> int:
+        """A descriptor for `try_lock`. The lock lasts until every copy of it is closed."""
+        return os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
 
-        descriptor = os.open(self.root, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(descriptor)
-            return None
-        return descriptor
+    def holds_sandbox(self) -> bool:
+        """Whether there is anything of ours here, running or not."""
+        return self.settings.is_file() or self.is_published()
 
     def prepare(self, settings: str, *, made_root: bool) -> None:
         """Make our part of the folder, in place of any that a dead sandbox left. Needs the lock."""
@@ -122,3 +118,21 @@ class Folder:
                 path.unlink()
         self.settings.unlink()
         self.private.rmdir()
+
+
+def try_lock(descriptor: int) -> bool:
+    import fcntl  # Absent on Windows, where importing the package must still work.
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def still_at(path: Path, descriptor: int) -> bool:
+    """Whether what was opened has been neither removed, moved nor replaced since."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except (FileNotFoundError, NotADirectoryError):
+        return False

@@ -17,14 +17,16 @@ from pathlib import Path
 
 from flotil.errors import ClusterError, InputError
 from flotil.sandbox.binaries import Binaries, find_binaries
-from flotil.sandbox.folder import Folder
+from flotil.sandbox.folder import Folder, still_at, try_lock
 from flotil.sandbox.host import require_extra, require_platform
 
 MAX_CLUSTERS = 32
 READY = b"ready\n"
 DETACH = b"detach\n"
 
-_STOP_PATIENCE = 10.0
+# How long a supervisor gets to end its sandbox before the guard is told to.
+_STOP_PATIENCE = 5.0
+_STOP_DEADLINE = 30.0
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ def running(clusters: int | Sequence[str] = 1, *, progress: bool = False) -> Ite
     contexts = _context_names(clusters)
     binaries = _requirements(progress)
     folder = Folder(Path(tempfile.mkdtemp(prefix="flotil-sandbox-")))
-    lock = folder.lock()
-    assert lock is not None
+    lock = folder.open()
+    try_lock(lock)  # Nobody else knows of the folder yet.
     with _supervised(folder, lock, contexts, binaries, made_root=True):
         yield _describe(folder)
 
@@ -64,8 +66,9 @@ def up(root: Path, clusters: int, *, progress: bool = False) -> tuple[Sandbox, b
     with _using(folder):
         made_root = not folder.root.exists()
         folder.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = folder.lock()
-        if lock is None:
+        lock = folder.open()
+        if not (try_lock(lock) and still_at(folder.root, lock)):
+            os.close(lock)
             return _already_up(folder, contexts), False
         with _supervised(folder, lock, contexts, binaries, made_root=made_root, detach=True):
             return _describe(folder), True
@@ -103,8 +106,9 @@ def _using(folder: Folder) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise InputError(
-            f"cannot use {folder.root} as a sandbox's folder: {error.strerror}",
+            f"cannot keep a sandbox in {folder.root}: {cause}",
             remedy="Choose another folder with --dir.",
         ) from error
 
@@ -176,7 +180,7 @@ def _supervised(
         supervisor.stdout.close()
         if not detached:
             _stop(folder)
-            supervisor.wait(_STOP_PATIENCE)
+            supervisor.wait(_STOP_DEADLINE)
 
 
 def _spawn_supervisor(folder: Folder, lock: int) -> "subprocess.Popen[bytes]":
@@ -206,29 +210,31 @@ def _failure(folder: Folder, report: str) -> ClusterError:
 
 
 def _stop(folder: Folder) -> bool:
-    was_running = False
-    started = time.monotonic()
-    while folder.settings.is_file() or folder.is_published():
-        try:
-            lock = folder.lock()
-        except FileNotFoundError:
-            break
-        if lock is not None:
-            try:
-                folder.clear()
-            finally:
-                os.close(lock)
-            break
-        was_running = True
-        waited = time.monotonic() - started
-        if waited > 2 * _STOP_PATIENCE:
-            raise ClusterError(
-                f"the sandbox's processes still hold {folder.root} after {waited:.0f} s",
-                retryable=True,
-            )
-        _tell(folder.stop_pipe if waited < _STOP_PATIENCE else folder.kill_pipe)
-        time.sleep(0.02)
-    return was_running
+    try:
+        lock = folder.open()
+    except FileNotFoundError:
+        return False
+    try:
+        if not folder.holds_sandbox():
+            return False
+        was_running = False
+        started = time.monotonic()
+        while not try_lock(lock):
+            was_running = True
+            waited = time.monotonic() - started
+            if waited > _STOP_DEADLINE:
+                raise ClusterError(
+                    f"the sandbox's processes still hold {folder.root} after {waited:.0f} s",
+                    retryable=True,
+                )
+            if still_at(folder.root, lock):
+                _tell(folder.stop_pipe if waited < _STOP_PATIENCE else folder.kill_pipe)
+            time.sleep(0.02)
+        if still_at(folder.root, lock):
+            folder.clear()
+        return was_running
+    finally:
+        os.close(lock)
 
 
 def _tell(pipe: Path) -> None:

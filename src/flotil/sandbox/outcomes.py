@@ -12,6 +12,7 @@ ANNOTATION = "sandbox.flotil.dev/simulate"
 PROVISIONER = "sandbox.flotil.dev"
 
 _PROVISIONED_BY = "pv.kubernetes.io/provisioned-by"
+_KUBELET_CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
 
 
 class Outcome(StrEnum):
@@ -33,6 +34,7 @@ def pod_status(pod: Json, now: str) -> Json | None:
     if pod["spec"].get("schedulingGates"):
         return None
     wanted = _wanted_pod_status(pod, current.get("startTime") or now)
+    wanted["observedGeneration"] = pod["metadata"].get("generation")
     before = {condition["type"]: condition for condition in maps(current, "conditions")}
     for condition in wanted["conditions"]:
         old = before.pop(condition["type"], {})
@@ -105,9 +107,6 @@ def _asked(obj: Json) -> str:
 
 def _deleted(obj: Json) -> bool:
     return bool(obj["metadata"].get("deletionTimestamp"))
-
-
-_KUBELET_CONDITIONS = ("PodScheduled", "Initialized", "ContainersReady", "Ready")
 
 
 def _wanted_pod_status(pod: Json, started: str) -> Json:

@@ -34,8 +34,9 @@ class Programs:
         reader = os.open(folder.kill_pipe, os.O_RDONLY | os.O_NONBLOCK)
         self._lifeline = os.open(folder.kill_pipe, os.O_WRONLY)
         os.set_blocking(reader, True)
+        # Its command line does not mention flotil, so a kill by that name spares it.
         self._guard = subprocess.Popen(
-            ["/bin/sh", "-c", "read -r line; kill -s KILL 0", "flotil-sandbox-guard"],
+            ["/bin/sh", "-c", "read -r line; kill -s KILL 0"],
             stdin=reader,
             stdout=subprocess.DEVNULL,
             pass_fds=[lock],

@@ -1,7 +1,8 @@
 """The process that runs one sandbox: its programs as children, its simulators as tasks.
 
 Standard output tells the owner `READY` or why not. The sandbox ends when the owner dies without
-having said `DETACH` on standard input, on a line in the stop pipe, and on a signal to end.
+having said `DETACH` on standard input, on a line in the stop pipe, on a signal to end, and when its
+folder is removed, since nothing could reach it after that.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from flotil.sandbox.control_plane import (
     etcd_arguments,
     kubeconfig,
 )
-from flotil.sandbox.folder import Folder
+from flotil.sandbox.folder import Folder, still_at
 from flotil.sandbox.lifetime import DETACH, READY
 from flotil.sandbox.programs import Programs
 
@@ -40,6 +41,8 @@ class Supervisor:
         self._binaries = Binaries(**{k: Path(path) for k, path in settings["binaries"].items()})
         self._owner: int = settings["owner"]
         self._programs = Programs(folder, lock)
+        # Open for writing too, or it would read as ended whenever nobody else has it open.
+        self._stop_pipe = os.open(folder.stop_pipe, os.O_RDWR)
         self._stopping = asyncio.Event()
         self._simulators: list[asyncio.Task[None]] = []
         self._ready = False
@@ -50,7 +53,7 @@ class Supervisor:
         starting = asyncio.create_task(self._start())
         failed = False
         try:
-            while not self._stopping.is_set() and self._owner_wants_it():
+            while not self._stopping.is_set() and self._owner_wants_it() and self._has_folder():
                 self._programs.check(restart=self._ready)
                 for task in (starting, *self._simulators):
                     if task.done():
@@ -65,15 +68,14 @@ class Supervisor:
             starting.cancel()
             self._programs.end()
         # The logs of a detached sandbox that failed are the only account of it.
-        if not (failed and self._detached):
+        if self._has_folder() and not (failed and self._detached):
             self._folder.clear()
 
     def _listen(self) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             loop.add_signal_handler(number, self._stopping.set)
-        # Open for writing too, or it would read as ended whenever nobody else has it open.
-        loop.add_reader(os.open(self._folder.stop_pipe, os.O_RDWR), self._stopping.set)
+        loop.add_reader(self._stop_pipe, self._stopping.set)
         os.set_blocking(sys.stdin.fileno(), False)
         loop.add_reader(sys.stdin.fileno(), self._hear_owner)
 
@@ -91,6 +93,9 @@ class Supervisor:
             return True
         self._hear_owner()
         return self._detached
+
+    def _has_folder(self) -> bool:
+        return still_at(self._folder.stop_pipe, self._stop_pipe)
 
     async def _start(self) -> None:
         self._programs.start("etcd", self._binaries.etcd, etcd_arguments(self._binaries.etcd))
