@@ -27,12 +27,12 @@ class Credentials:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._oidc = config.oidc
-        self._current: Credential | None = None
+        self.current: Credential | None = None
         self._fetching: asyncio.Task[Credential] | None = None
 
     async def get(self) -> Credential:
-        if self._current is not None and time.time() < self._current.expires:
-            return self._current
+        if self.current is not None and time.time() < self.current.expires:
+            return self.current
         if self._fetching is None or self._fetching.done():
             self._fetching = asyncio.create_task(self._fetch())
             # Every waiter may be cancelled, and asyncio logs a failure that no one looked at.
@@ -41,8 +41,8 @@ class Credentials:
 
     async def instead_of(self, rejected: Credential) -> Credential:
         """A credential fetched later than one that the server rejected. It may be equal."""
-        if self._current is rejected:
-            self._current = None
+        if self.current is rejected:
+            self.current = None
         return await self.get()
 
     async def close(self) -> None:
@@ -50,7 +50,7 @@ class Credentials:
             await asyncio.wait([self._fetching])
 
     async def _fetch(self) -> Credential:
-        config = self._config
+        config, self.current = self._config, None
         credential = _configured(config)
         # As in kubectl, what the kubeconfig spells out wins over a plugin.
         if config.exec_plugin and credential == Credential():
@@ -66,7 +66,7 @@ class Credentials:
             credential = Credential(
                 _bearer(config, token), credential.certificate, oidc.expiry(token)
             )
-        self._current = credential
+        self.current = credential
         return credential
 
 

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from flotil.kube.errors import ApiError, UnreachableError
+from flotil.errors import ClusterError
 from flotil.kube.resource import Resource, version_path
 from flotil.kube.tasks import gather
 from flotil.manifests import Json, dig, maps
@@ -112,7 +112,7 @@ async def _legacy(
             document = await transport.call(
                 "GET", version_path(group, version), retry_5xx=not group
             )
-    except (ApiError, UnreachableError, TimeoutError) as error:
+    except (ClusterError, TimeoutError) as error:
         if not group:
             raise
         broken[group, version] = str(error) or "its API server did not answer in time"

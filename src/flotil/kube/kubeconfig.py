@@ -69,9 +69,11 @@ def _resolve(merged: Merged, name: str) -> Config:
         )
     cluster = merged.clusters.get(context.text("cluster"))
     if cluster is None:
-        raise context.error(f"its cluster {context.text('cluster')!r} is not defined")
+        raise context.error(
+            f"its cluster {context.text('cluster')!r} is not defined", key="cluster"
+        )
     # As in kubectl, a user that is not defined is anonymous.
-    user = merged.users.get(context.text("user")) or Section(context.file, "user", {})
+    user = merged.users.get(context.text("user")) or replace(context, fields={})
     extra = user.section("as-user-extra")
     config = Config(
         name=name,
@@ -86,7 +88,7 @@ def _resolve(merged: Merged, name: str) -> Config:
         as_extra={key: extra.texts(key) for key in extra.fields},
     )
     if config.proxy_url:
-        check_proxy(config.proxy_url, f"{cluster.file}: {cluster.label}: proxy-url")
+        check_proxy(config.proxy_url, f"{cluster.where('proxy-url')}: proxy-url")
     config = _with_server(config, cluster, user)
     # kubectl sends no credential of the user's over plain HTTP.
     if config.server.startswith("https:"):
@@ -111,7 +113,7 @@ def _with_server(config: Config, cluster: Section, user: Section) -> Config:
     except ValueError:
         valid = False
     if not valid or not server.isprintable() or " " in url.netloc:
-        raise cluster.error("server is not a URL such as https://host:6443")
+        raise cluster.error("server is not a URL such as https://host:6443", key="server")
     config = replace(
         config, server=f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}"
     )

@@ -6,15 +6,15 @@ file, since its paths are relative to that. Errors name fields and never quote t
 
 import base64
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from flotil import manifests
 from flotil.errors import InputError
-from flotil.manifests import Json
-
-MAX_BYTES = 64 * 2**20
+from flotil.manifests import Json, Origin, limits
+from flotil.manifests.documents import documents
+from flotil.manifests.parsed import FieldPath
 
 T = TypeVar("T")
 _SHAPES: dict[type, str] = {str: "a string", bool: "true or false", list: "a list", dict: "a map"}
@@ -25,37 +25,42 @@ class Section:
     """A map in a kubeconfig, read field by field. A null field is an absent one."""
 
     file: Path
+    line_of: Callable[[FieldPath], int]
+    at: FieldPath
     label: str
     fields: Json = field(repr=False)
 
-    def error(self, problem: str, remedy: str = "") -> InputError:
-        where = f"{self.file}: {self.label}" if self.label else self.file
-        return InputError(f"{where}: {problem}", remedy=remedy)
+    def where(self, *keys: str | int) -> str:
+        origin = Origin(str(self.file), self.line_of((*self.at, *keys)))
+        return f"{origin}: {self.label}" if self.label else str(origin)
+
+    def error(self, problem: str, remedy: str = "", *, key: str = "") -> InputError:
+        return InputError(f"{self.where(key) if key else self.where()}: {problem}", remedy=remedy)
 
     def text(self, key: str) -> str:
-        return self._typed(key, self.fields.get(key), str)
+        return self._typed(self.fields.get(key), str, key)
 
     def flag(self, key: str) -> bool:
-        return self._typed(key, self.fields.get(key), bool)
+        return self._typed(self.fields.get(key), bool, key)
 
     def texts(self, key: str) -> tuple[str, ...]:
-        return tuple(self._typed(name, item, str) for name, item in self._items(key))
+        return tuple(self._typed(item, str, key, index) for index, item in self._items(key))
 
     def section(self, key: str) -> "Section":
-        return self._child(key, self.fields.get(key))
+        return self._child(self.fields.get(key), key)
 
     def sections(self, key: str) -> "list[Section]":
-        return [self._child(name, item) for name, item in self._items(key)]
+        return [self._child(item, key, index) for index, item in self._items(key)]
 
     def path(self, key: str) -> str | None:
         value = self.text(key)
-        return str(self.file.absolute().parent / value) if value else None
+        return os.path.normpath(self.file.absolute().parent / value) if value else None
 
     def data(self, key: str) -> bytes | None:
         try:
             return base64.b64decode("".join(self.text(key).split()), validate=True) or None
         except ValueError:
-            raise self.error(f"{key} is not base64") from None
+            raise self.error(f"{key} is not base64", key=key) from None
 
     def read(self, key: str) -> bytes | None:
         """The content of the file that a field names."""
@@ -63,27 +68,30 @@ class Section:
         try:
             return Path(path).read_bytes() if path else None
         except (OSError, ValueError) as error:
-            # A key or token pasted where its path belongs must not be shown.
-            value = self.text(key)
-            shown = f" {path}" if len(value) < 100 and value.isprintable() else ""
+            # Not the path itself: it may be a key or token, pasted into the wrong field.
             why = getattr(error, "strerror", "not a path")
-            raise self.error(f"cannot read {key}{shown}: {why}") from None
+            raise self.error(
+                f"cannot read the file that {key} names: {why}",
+                "A relative path starts at the kubeconfig's folder, and ~ is not expanded.",
+                key=key,
+            ) from None
 
-    def _items(self, key: str) -> list[tuple[str, Any]]:
-        items = self._typed(key, self.fields.get(key), list)
-        return [(f"{key}[{index}]", item) for index, item in enumerate(items)]
+    def _items(self, key: str) -> Iterable[tuple[int, Any]]:
+        return enumerate(self._typed(self.fields.get(key), list, key))
 
-    def _child(self, name: str, value: Any) -> "Section":
-        label = f"{self.label}: {name}" if self.label else name
-        return Section(self.file, label, self._typed(name, value, dict))
+    def _child(self, value: Any, *keys: str | int) -> "Section":
+        label = f"{self.label}: {keys[0]}" if self.label else str(keys[0])
+        return replace(self, at=self.at + keys, label=label, fields=self._typed(value, dict, *keys))
 
-    def _typed(self, name: str, value: Any, shape: type[T]) -> T:
+    def _typed(self, value: Any, shape: type[T], *keys: str | int) -> T:
         if value is None:
             return shape()
         if not isinstance(value, shape):
+            name = keys[0] if len(keys) == 1 else f"each item of {keys[0]}"
             quotable = shape is str and not isinstance(value, list | dict)
-            raise self.error(
-                f"{name} must be {_SHAPES[shape]}", "Put it in quotes." if quotable else ""
+            raise InputError(
+                f"{self.where(*keys)}: {name} must be {_SHAPES[shape]}",
+                remedy="Put it in quotes." if quotable else "",
             )
         return value
 
@@ -104,7 +112,7 @@ def merge(kubeconfig: str | os.PathLike[str] | None) -> Merged:
     for file in merged.searched:
         try:
             with file.open("rb") as stream:
-                data = stream.read(MAX_BYTES + 1)
+                data = stream.read(limits.MAX_BYTES + 1)
         except OSError as error:
             if isinstance(error, FileNotFoundError) and not kubeconfig:
                 continue
@@ -126,17 +134,19 @@ def _default_files() -> list[Path]:
 
 
 def _parse(data: bytes, file: Path) -> Section:
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{file}: a kubeconfig may hold {MAX_BYTES // 2**20} MiB at most")
-    documents = manifests.parse_documents(data, str(file))
     # kubectl reads the first document only.
-    body: Any = next((body for body, _ in documents if body is not None), {})
-    if not isinstance(body, dict) or body.get("kind") not in (None, "", "Config"):
+    document = next(documents(data, str(file)), None)
+    if document is None:
+        return Section(file, lambda _: 0, (), "", {})
+    if not isinstance(document.value, dict):
         raise InputError(
-            f"{file}: not a kubeconfig",
-            remedy="A kubeconfig is a map of kind Config. If this one is base64, decode it.",
+            f"{file}:{document.line_of(())}: not a kubeconfig: it is not a map of keys and values",
+            remedy="Check the syntax of its first lines. If the file is base64, decode it.",
         )
-    return Section(file, "", body)
+    root = Section(file, document.line_of, (), "", document.value)
+    if root.text("kind") not in ("", "Config"):
+        raise root.error(f"not a kubeconfig: kind is {root.text('kind')!r}, not Config", key="kind")
+    return root
 
 
 def _named(root: Section, what: str) -> dict[str, Section]:
@@ -144,6 +154,6 @@ def _named(root: Section, what: str) -> dict[str, Section]:
     for item in root.sections(f"{what}s"):
         name = item.text("name")
         if name in entries:
-            raise root.error(f"{what} {name!r} is defined twice")
-        entries[name] = Section(root.file, f"{what} {name!r}", item.section(what).fields)
+            raise item.error(f"{name!r} is defined twice", "Remove or rename one.")
+        entries[name] = replace(item.section(what), label=f"{what} {name!r}")
     return entries

@@ -3,6 +3,7 @@
 aiohttp's own messages are never quoted: they can hold a proxy's password or a request's headers.
 """
 
+import errno
 import os
 import socket
 import ssl
@@ -15,9 +16,10 @@ from flotil.kube.errors import UnreachableError
 from flotil.kube.retry import Fault
 from flotil.kube.socks import SocksError
 
-NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
 _CHECK_NETWORK = "Check that the cluster is up, and any VPN, tunnel or proxy on the way."
+_CLOSED = (errno.ECONNRESET, errno.ECONNABORTED, errno.EPIPE)
 _WRONG_NAME = (62, 64)  # OpenSSL's codes for a host name and an address that do not match.
 
 
@@ -51,17 +53,15 @@ def _explain(error: BaseException) -> tuple[Fault, str, str]:
                 return Fault.ABSENT, "the DNS lookup failed", remedy
             case ssl.SSLError() if not isinstance(cause, aiohttp.ClientError):
                 return _explain_tls(cause)
-            case aiohttp.InvalidURL():
-                return Fault.LASTING, "the URL is not valid", "Check the kubeconfig's server."
             case aiohttp.ClientResponseError():
                 return Fault.LASTING, "the answer is not HTTP", "Check the kubeconfig's server."
+    if isinstance(error, ValueError):
+        remedy = "Check the kubeconfig's server, proxy-url and tls-server-name."
+        return Fault.LASTING, "a URL or host name is not valid", remedy
     if isinstance(error, aiohttp.ClientConnectorError):
         error = error.os_error
-    elif isinstance(error, aiohttp.ClientError):
-        error = ConnectionResetError()
-    if isinstance(error, OSError) and not isinstance(error, ConnectionResetError | BrokenPipeError):
-        why = os.strerror(error.errno).lower() if error.errno else "the connection failed"
-        return Fault.ABSENT, why, _CHECK_NETWORK
+    if isinstance(error, OSError) and error.errno and error.errno not in _CLOSED:
+        return Fault.ABSENT, os.strerror(error.errno).lower(), _CHECK_NETWORK
     return Fault.RESET, "the connection was closed before a whole answer came", _CHECK_NETWORK
 
 

@@ -42,6 +42,9 @@ class _Request:
     stream: bool = False
 
 
+_PROBE = _Request("GET", "/version")
+
+
 class Transport:
     def __init__(self, config: Config, concurrency: int, patience: Patience) -> None:
         self._config, self._patience = config, patience
@@ -56,7 +59,7 @@ class Transport:
         self._slots = asyncio.Semaphore(concurrency)
         self._session: aiohttp.ClientSession | None = None
         self._tls: tuple[tuple[bytes, bytes] | None, ssl.SSLContext] | None = None
-        self._answers = 0
+        self._answered = False
         self._gave_up: ClusterError | None = None
         self._closed = False
 
@@ -87,8 +90,9 @@ class Transport:
                 raise copy.copy(self._gave_up)
             try:
                 _, data = await self._exchange(request)
-            except CredentialError as error:
-                self._gave_up = error
+            except (CredentialError, UnreachableError) as error:
+                if self._slots.locked() and await self._all_would_fail():
+                    self._gave_up = error
                 raise
         reply = wire.decode(data or b"{}")
         if reply is None:
@@ -124,12 +128,12 @@ class Transport:
         refreshed = False
         while True:
             credential = await self._credentials.get()
-            answers, retry_after = self._answers, 0.0
+            retry_after = 0.0
             error: ClusterError
             try:
-                if request.method != "GET" and not self._answers:
+                if request.method != "GET" and not self._answered:
                     # Only a read can tell a silent server from a slow webhook in good time.
-                    await self._send(_Request("GET", "/version"), credential)
+                    await self._send(_PROBE, credential)
                 response, data = await self._send(request, credential)
             except NETWORK_ERRORS as cause:
                 fault, error = diagnose(cause, self._config, self._proxy)
@@ -156,14 +160,24 @@ class Transport:
             if not request.retry_5xx and fault is Fault.SERVER:
                 raise error
             delay = retries.delay(
-                fault, now=time.monotonic(), known=self._answers > 0, retry_after=retry_after
+                fault, now=time.monotonic(), known=self._answered, retry_after=retry_after
             )
             if delay is None:
-                if isinstance(error, UnreachableError) and self._answers == answers:
-                    self._gave_up = error
                 raise error
             refreshed = False
             await asyncio.sleep(delay)
+
+    async def _all_would_fail(self) -> bool:
+        """Whether the cluster is at fault, and not just one path, such as an aggregated API's."""
+        credential = self._credentials.current
+        if credential is None or not self._answered:
+            return True
+        try:
+            async with asyncio.timeout(self._patience.first_answer):
+                response, _ = await self._send(_PROBE, credential)
+        except (*NETWORK_ERRORS, CredentialError):
+            return True
+        return response.status == 401
 
     async def _send(
         self, request: _Request, credential: Credential
@@ -176,7 +190,7 @@ class Transport:
             headers.append(("Content-Type", request.content_type))
         query = f"?{urlencode(request.query)}" if request.query else ""
         patience = self._patience
-        wait = patience.answer if self._answers else patience.first_answer
+        wait = patience.answer if self._answered else patience.first_answer
         silence = patience.watch + patience.connect if request.stream else patience.answer
         session = self._open()
         # aiohttp's read timeout starts only once the request is sent, which may itself stall.
@@ -196,8 +210,7 @@ class Transport:
             data = b""
         else:
             data = await response.read()
-        self._answers += 1
-        self._gave_up = None
+        self._answered = True
         return response, data
 
     def _open(self) -> aiohttp.ClientSession:

@@ -1,0 +1,58 @@
+"""The fallback for servers without aggregated discovery. The real server's is tested with it."""
+
+import pytest
+
+from flotil.kube import ApiError, discovery
+from tests.kube.mocks import refuse, stall
+
+
+def group(name, preferred, *versions):
+    return {
+        "name": name,
+        "preferredVersion": {"version": preferred},
+        "versions": [{"version": version} for version in versions],
+    }
+
+
+def serving(*entries):
+    return {"resources": [{"name": n, "kind": kind, "verbs": verbs} for n, kind, verbs in entries]}
+
+
+PAGES = {
+    "/api": {"versions": ["v1"]},
+    "/api/v1": serving(("nodes", "Node", ["get"]), ("nodes/status", "Node", ["get", "patch"])),
+    "/apis": {"groups": [group("a", "v2", "v1", "v2"), group("b", "v1", "v1")]},
+    "/apis/a/v1": serving(("olds", "Old", []), ("things", "Thing", [])),
+    "/apis/a/v2": serving(("previews", "Thing", ["create"]), ("things", "Thing", ["get", "list"])),
+}
+
+
+async def discover(serve, pages):
+    def answer(request):
+        found = pages[request.path]
+        return found(request) if callable(found) else found
+
+    async with (await serve(default=answer)).client() as client:
+        return await client.discover()
+
+
+@pytest.mark.parametrize(("fault", "why"), [(refuse(503, "down"), "down"), (stall, "in time")])
+async def test_a_broken_group_harms_no_other(serve, monkeypatch, fault, why):
+    monkeypatch.setattr(discovery, "GROUP_TIMEOUT_SECONDS", 1)
+    found = await discover(serve, PAGES | {"/apis/b/v1": fault})
+    assert list(found.broken) == [("b", "v1")]
+    assert why in found.broken["b", "v1"]
+    assert [resource.path() for resource in found.resources()] == [
+        "/api/v1/nodes",
+        "/apis/a/v2/things",
+        "/apis/a/v1/olds",
+    ]
+    assert found.versions("a", "Thing") == ["v2", "v1"]
+    assert found.find("a", "Thing", "v1").api_version == "a/v1"
+    assert found.find("a", "Old", "v2") is None
+    assert found.find("", "Node").subresources == {"status"}
+
+
+async def test_a_broken_core_group_is_an_error(serve):
+    with pytest.raises(ApiError, match="forbidden"):
+        await discover(serve, PAGES | {"/apis/b/v1": {}, "/api/v1": refuse(403, "forbidden")})

@@ -1,0 +1,64 @@
+import pytest
+
+from flotil.kube import ApiError, Patience
+from flotil.kube.retry import Fault, Retries
+
+PATIENCE = Patience()
+
+
+def play(fault, *, known, each=0.0, retry_after=0):
+    """Fail the same way until it gives up, on a virtual clock. Gives the tries and the time."""
+    retries, now = Retries(PATIENCE), each
+    while (
+        delay := retries.delay(fault, now=now, known=known, retry_after=retry_after)
+    ) is not None:
+        assert delay >= retry_after
+        now += delay + each
+    return len(retries.faults), now
+
+
+@pytest.mark.parametrize(
+    ("fault", "known", "each", "least", "most"),
+    [
+        pytest.param(Fault.ABSENT, False, 0, 0, 0, id="refused-at-first"),
+        pytest.param(Fault.ABSENT, True, 0, 25, 30, id="restarting"),
+        pytest.param(Fault.RESET, False, 0, 0.1, 1, id="reset-at-first"),
+        pytest.param(Fault.RESET, True, 0, 25, 30, id="reset"),
+        pytest.param(Fault.STALLED, False, PATIENCE.first_answer, 18, 20, id="silent-at-first"),
+        pytest.param(Fault.STALLED, True, PATIENCE.answer, 80, 81, id="silent"),
+        pytest.param(Fault.SERVER, True, 0, 0.5, 2, id="5xx"),
+        pytest.param(Fault.THROTTLED, True, 0, 55, 60, id="429"),
+        pytest.param(Fault.LASTING, True, 0, 0, 0, id="lasting"),
+    ],
+)
+def test_how_long_each_fault_is_borne(fault, known, each, least, most):
+    assert least <= play(fault, known=known, each=each)[1] <= most
+
+
+def test_retry_after_is_a_floor_and_an_endless_one_is_not_awaited():
+    assert play(Fault.THROTTLED, known=True, retry_after=25)[0] == 3
+    assert play(Fault.THROTTLED, known=True, retry_after=3600) == (1, 0)
+
+
+def test_pauses_are_jittered():
+    assert len({PATIENCE.backoff(3) for _ in range(10)}) > 1
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "retryable"),
+    [
+        (429, "Too many requests", True),
+        (500, "etcdserver: leader changed", True),
+        (503, "the server is currently unable to handle the request", True),
+        (504, "Timeout: request did not complete within requested timeout", True),
+        (501, "not implemented", False),
+        (409, "conflict", False),
+        (500, "failed to create typed live object (a/b; /v1, Kind=X): .spec", False),
+        (500, 'Internal error occurred: failed calling webhook "a.b": refused', False),
+        (500, "conversion webhook for a.b/v1, Kind=X failed: refused", False),
+        (503, 'admission webhook "a.b" denied the request: no', False),
+        (500, "etcdserver: request is too large", False),
+    ],
+)
+def test_which_answers_may_pass(status, message, retryable):
+    assert ApiError(status, "", message).retryable is retryable
