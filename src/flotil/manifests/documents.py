@@ -36,7 +36,7 @@ def _decode(data: bytes, file: str) -> str:
     raise InputError(f"{file}:{line}: not UTF-8 text", remedy="Save the file as UTF-8.")
 
 
-def _yaml(text: str, file: str) -> list[Document]:
+def _yaml(text: str, file: str) -> Iterator[Document]:
     from flotil.manifests.yaml_stream import read_yaml  # PyYAML is slow to import
 
     return read_yaml(text.encode(), file)

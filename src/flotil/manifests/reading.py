@@ -86,7 +86,7 @@ def _objects(value: Any, path: FieldPath, locate: _Locate) -> Iterator[Manifest]
         value.setdefault("apiVersion", "v1")  # kubectl does not ask for it
     _check_type(value, error)
     kind = value["kind"]
-    # To kubectl a document that has `items` is a list, whatever its kind.
+    # To kubectl a document that has `items` is a list, whatever its kind. An item need not be.
     if "items" not in value or (path and not kind.endswith("List")):
         _check_metadata(value, error)
         yield Manifest(value, locate(path))
@@ -113,6 +113,8 @@ def _check_type(value: Any, error: Callable[..., InputError]) -> None:
         remedy = _NOT_AN_OBJECT
         if isinstance(value, list):
             remedy = "Put `---` between objects, or make them the items of a `kind: List`."
+        elif isinstance(value, str):
+            remedy += " A comment starts with #, and a colon needs a space, not a no-break space."
         raise error(f"not a Kubernetes object: found {_TYPES[type(value)]}, not a map", remedy)
     if missing := [field for field in ("apiVersion", "kind") if value.get(field) in (None, "")]:
         raise error(f"not a Kubernetes object: it has no {' or '.join(missing)}", _NOT_AN_OBJECT)
@@ -167,7 +169,7 @@ def _check_metadata(obj: Json, error: Callable[..., InputError]) -> None:
             raise wrong_type(entries, "a map", "metadata", field)
         for key, entry in entries.items():
             if entry is None:
-                entries[key] = ""  # as kubectl and the API server read it
+                entries[key] = ""  # as the API server stores it
             elif not isinstance(entry, str):
                 raise wrong_type(entry, "text", "metadata", field, key)
 

@@ -14,7 +14,7 @@ from flotil.manifests.scalars import resolve
 
 # Beyond kubectl's own rules: dates, base 60, numbers too large for it, and YAML 1.1's `=` and `<<`.
 _AMBIGUOUS = re.compile(
-    r"[-+]?(?:0[xob][0-9a-fA-F_]+|[0-9_:]*\.?[0-9_]*(?:(?<=[0-9_.])[eE][-+]?[0-9]+)?)"
+    r"[-+]?(?:0[xob][0-9a-fA-F_]+|[0-9_:]*+\.?[0-9_]*+(?:(?<=[0-9_.])[eE][-+]?[0-9]+)?)"
     r"|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(?:[Tt ].*)?|=|<<"
 )
 # YAML counts these as line ends, and only an escape keeps them as they are.

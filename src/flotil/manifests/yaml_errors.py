@@ -9,11 +9,17 @@ import re
 import yaml
 
 from flotil.errors import InputError
+from flotil.manifests import limits
 from flotil.manifests.parsed import TEMPLATE_REMEDY
 
 QUOTE_IT = "If it is meant as text, put it in quotes."
 
-_TABS = "Indent with spaces: YAML does not allow tabs there."
+_SIGNS = {
+    r"\{[{%]": TEMPLATE_REMEDY,
+    r"^[ -]*\t": "Indent with spaces: YAML does not allow tabs there.",
+    r"^ *```": "Remove the Markdown fence lines.",
+    r"^ *\xa0|[:-]\xa0": "Replace the no-break space, often pasted from a web page, with a space.",
+}
 _INDENT = "Check the indentation, and quote any value that holds `: ` or starts with punctuation."
 _ESCAPE = "In double quotes a backslash starts an escape. Use single quotes, or double it."
 _REMEDIES = {
@@ -39,6 +45,8 @@ def syntax_error(error: yaml.YAMLError, data: bytes, file: str) -> InputError:
     assert isinstance(error, yaml.MarkedYAMLError)
     assert error.problem_mark is not None
     line = error.problem_mark.line + 1
+    if "nesting depth" in str(error.problem):  # newer libyamls look ahead to a limit of their own
+        return error_at(data, file, line, limits.TOO_DEEP)
     begun = error.context_mark.line + 1 if error.context_mark else line
     problem = f"{error.problem} {error.context or ''}".strip()
     remedy = next((cure for word, cure in _REMEDIES.items() if word in problem), _INDENT)
@@ -50,12 +58,9 @@ def syntax_error(error: yaml.YAMLError, data: bytes, file: str) -> InputError:
 
 
 def error_at(data: bytes, file: str, line: int, problem: str, remedy: str = "") -> InputError:
-    """An error at a line. A template or a tab there explains it better than `remedy`."""
+    """An error at a line. The sign of a common mistake there overrides `remedy`."""
     lines = data.split(b"\n", line)
     line = max(1, min(line, len(lines) - 1))
-    text = lines[line - 1]
-    if b"{{" in text or b"{%" in text:
-        remedy = TEMPLATE_REMEDY
-    elif re.match(rb"[ -]*\t", text):
-        remedy = _TABS
+    text = lines[line - 1].decode()
+    remedy = next((cure for sign, cure in _SIGNS.items() if re.search(sign, text)), remedy)
     return InputError(f"{file}:{line}: {problem}", remedy=remedy)

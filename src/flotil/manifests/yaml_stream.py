@@ -4,8 +4,9 @@ Nothing here recurses on the input, and an alias is weighed before it is copied,
 before the work is done. Values share no maps or lists. No error holds any text from the input.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import yaml
@@ -39,17 +40,21 @@ _KEY, _ITEM, _MERGE = object(), object(), object()
 _NOTED_DEPTH = 5
 
 
-def read_yaml(data: bytes, file: str) -> list[Document]:
+def read_yaml(data: bytes, file: str) -> Iterator[Document]:
     """Read each document of a UTF-8 stream, empty ones included."""
     data = yaml_dialect.as_kubectl_splits(data)
+    done = 0
     try:
         try:
-            return _Reader(data, file, _events(data)).documents()
+            for document in _Reader(data, file, _events(data)).documents():
+                yield document
+                done += 1
         except yaml.YAMLError as error:
             if (masked := yaml_dialect.mask(data, error)) is None:
                 raise
-        data = masked
-        return _Reader(data, file, yaml_dialect.unmasking(_events(data))).documents()
+            data = masked
+            again = _Reader(data, file, yaml_dialect.unmasking(_events(data)))
+            yield from islice(again.documents(), done, None)
     except yaml.YAMLError as error:
         raise syntax_error(error, data, file) from None
 
@@ -65,9 +70,9 @@ class _Reader:
         # Manifests repeat the same few words, so each is resolved, and stored, once.
         self.plain: dict[str, Any] = {}
 
-    def documents(self) -> list[Document]:
+    def documents(self) -> Iterator[Document]:
         events = iter(self.next_event, None)
-        return [self.document() for event in events if type(event) is DocumentStartEvent]
+        return (self.document() for event in events if type(event) is DocumentStartEvent)
 
     def document(self) -> Document:
         """Read one document's value. This loop is most of the time that reading takes."""

@@ -10,6 +10,7 @@ import os
 import re
 import ssl
 import zlib
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 from yarl import URL
@@ -53,13 +54,15 @@ async def _fetch(url: str, name: str) -> bytes:
     async with (
         aiohttp.ClientSession(
             timeout=timeout,
+            connector=aiohttp.TCPConnector(ssl=ssl.create_default_context()),
             trust_env=True,
+            requote_redirect_url=False,
             middlewares=[never_downgrade],
             # Unpacked below, where the size is bounded and a stream that stops short is noticed.
             headers={"Accept-Encoding": "gzip"},
             auto_decompress=False,
         ) as session,
-        session.get(URL(url), max_redirects=MAX_REDIRECTS + 1) as response,
+        session.get(_as_written(url), max_redirects=MAX_REDIRECTS + 1) as response,
     ):
         data = await _body(response, name)
     if _HTML.match(data):
@@ -70,6 +73,14 @@ async def _fetch(url: str, name: str) -> bytes:
     if not data or data.isspace():
         raise InputError(f"{name}: the server sent an empty file")
     return data
+
+
+def _as_written(url: str) -> URL:
+    """aiohttp would turn `%2F` in a query into `/`, which breaks some signed URLs."""
+    parts = urlsplit(url)
+    server = URL(f"{parts.scheme}://{parts.netloc}")
+    target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+    return URL(str(server) + quote(target, safe="%/:?[]@!$&'()*+,;="), encoded=True)
 
 
 async def _body(response: aiohttp.ClientResponse, name: str) -> bytes:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flotil.errors import InputError
 from flotil.manifests import limits
-from flotil.sources.kinds import DataSource, printable, read_bounded, read_stream
+from flotil.sources.kinds import DataSource, printable, read_stream
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
@@ -25,48 +25,54 @@ def read_path(path: Path, already_read: set[str]) -> Iterator[DataSource]:
     Inode numbers would not do: some network and FUSE file systems repeat them.
     """
     status = _stat(path)
+    real = os.path.realpath(path)
     if stat.S_ISDIR(status.st_mode):
-        files = list(_walk(path))
+        files = list(_walk(path, real))
         if not files:
             raise _error(path, "this folder has no .yaml, .yml or .json files", "Check the path.")
     else:
         _refuse_unbuilt(path.parent, [path.name])
-        files = [(path, status)]
-    for file, file_status in files:
-        if (real := os.path.realpath(file)) not in already_read:
+        files = [(path, real, status)]
+    for file, real, status in files:
+        if real not in already_read:
             already_read.add(real)
-            yield _read(file, file_status)
+            yield _read(file, status)
 
 
-def _walk(root: Path) -> Iterator[tuple[Path, os.stat_result]]:
+def _walk(root: Path, real_root: str) -> Iterator[tuple[Path, str, os.stat_result]]:
     """Follow links, but enter each folder once, which also ends loops."""
-    entered = {root.resolve()}
-    above = set(root.resolve().parents)
-    pending = _entries(root)
+    entered = {real_root}
+    above = {str(parent) for parent in Path(real_root).parents}
+    pending = _entries(root, real_root)
     while pending:
-        path = pending.pop()
+        path, real = pending.pop()
         status = _stat(path)
         if stat.S_ISDIR(status.st_mode):
-            real = path.resolve()
             if real in above:
                 raise _error(path, "this link leads to a folder above the one given", "Remove it.")
             if real not in entered:
                 entered.add(real)
-                pending += _entries(path)
-        elif path.suffix.lower() in _EXTENSIONS:
+                pending += _entries(path, real)
+        elif path.name.lower().endswith(_EXTENSIONS):
             if not stat.S_ISREG(status.st_mode):
                 raise _error(path, "not a regular file", "Name a pipe directly, with its own -f.")
-            yield path, status
+            yield path, real, status
 
 
-def _entries(folder: Path) -> list[Path]:
-    """What a folder holds that is not hidden, last name first."""
+def _entries(folder: Path, real_folder: str) -> list[tuple[Path, str]]:
+    """What a folder holds that is not hidden, with real paths, last name first."""
     try:
-        names = sorted((entry.name for entry in folder.iterdir()), reverse=True)
+        with os.scandir(folder) as entries:
+            is_link = {e.name: e.is_symlink() for e in entries if not e.name.startswith(".")}
     except OSError as error:
         raise _unreadable(folder, error) from None
+    names = sorted(is_link, reverse=True)
     _refuse_unbuilt(folder, names)
-    return [folder / name for name in names if not name.startswith(".")]
+    base = real_folder.rstrip(os.sep) + os.sep
+    return [
+        (folder / name, os.path.realpath(base + name) if is_link[name] else base + name)
+        for name in names
+    ]
 
 
 def _refuse_unbuilt(folder: Path, names: list[str]) -> None:
@@ -92,8 +98,6 @@ def _read(path: Path, status: os.stat_result) -> DataSource:
     limits.check_size(status.st_size, name)
     try:
         with path.open("rb", buffering=0) as stream:
-            if stat.S_ISREG(status.st_mode):
-                return DataSource(read_bounded(stream.read, name), name)
             return read_stream(stream, name)
     except OSError as error:
         raise _unreadable(path, error) from None

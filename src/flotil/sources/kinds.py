@@ -77,7 +77,7 @@ def source_for(argument: str | os.PathLike[str]) -> Source:
 
 
 def read_stream(stream: BinaryIO, name: str = "<stdin>") -> DataSource:
-    """Read a pipe to its end. An empty one is an error: it is how a failed command looks."""
+    """Read a pipe or file to its end. An empty one is an error: a failed command leaves that."""
     try:
         data = read_bounded(stream.read, name)
     except OSError as error:
@@ -85,7 +85,8 @@ def read_stream(stream: BinaryIO, name: str = "<stdin>") -> DataSource:
     if not data or data.isspace():
         raise InputError(
             f"{name}: empty, so there is nothing to read",
-            remedy="Check that the command that writes to it succeeded.",
+            remedy="Check that the command that wrote it succeeded. "
+            "If it is meant to hold no objects, leave it out or put a comment in it.",
         )
     return DataSource(data, name)
 
