@@ -1,0 +1,1 @@
+"""One module for each command. A command's docstring is its help."""

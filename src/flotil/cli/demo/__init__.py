@@ -1,0 +1,1 @@
+"""`flotil demo`: the real commands, on real clusters, with every step checked."""

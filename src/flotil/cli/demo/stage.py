@@ -1,0 +1,113 @@
+"""Run the demo's commands as a user would, print them, and check what they did.
+
+Commands see only the sandbox's kubeconfig, and none outlives the call that started it.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from flotil.cli.errors import DemoError
+from flotil.cli.terminal import Line, Stream
+from flotil.sandbox import Sandbox
+
+_PATIENCE = 30
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class Stage:
+    def __init__(self, out: Stream, sandbox: Sandbox, folder: Path) -> None:
+        self._out = out
+        self._folder = folder
+        self._steps = 0
+        self._programs = {
+            "flotil": [sys.executable, "-P", "-m", "flotil"],
+            "kubectl": [str(sandbox.kubectl), f"--request-timeout={_PATIENCE}s"],
+            "rm": ["rm"],
+        }
+        inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+        self._environment = inherited | {
+            "KUBECONFIG": str(sandbox.kubeconfig),
+            "KUBECACHEDIR": str(folder / ".kube"),
+            "KUBERC": "off",
+            "FORCE_COLOR": "1" if out.coloured else "",
+            "PYTHONIOENCODING": "utf-8",
+        }
+
+    def step(self, title: str, explanation: str) -> None:
+        self._steps += 1
+        self._out.print([Line(), Line(f"{self._steps}. {title}", "bold")])
+        self._out.say(explanation)
+
+    def show(self, *commands: str, status: int = 0, head: int | None = None) -> str:
+        """Run commands side by side, print each with its output, and return all that they said.
+
+        With `head`, the lines between the first so many and the last are only counted.
+        """
+        said: list[str] = []
+        with contextlib.ExitStack() as stack:
+            processes = [stack.enter_context(self._started(text)) for text in commands]
+            for command, process in zip(commands, processes, strict=True):
+                self._out.print([Line(), Line(f"$ {command}", "cyan")])
+                said += self._relay(process, head)
+                check(
+                    process.wait() == status,
+                    f"`{command}` should exit with {status}, and it gave {process.returncode}",
+                )
+                if status:
+                    self._out.print([Line(f"(exit status {status})", "dim")])
+        return _COLOUR.sub("", "".join(said))
+
+    def ask(self, command: str) -> str:
+        """Run a command unseen, for a check."""
+        with self._started(command) as process:
+            said = process.communicate()[0]
+        check(process.returncode == 0, f"`{command}` should succeed, and it said:\n{said}")
+        return said.strip()
+
+    def _relay(self, process: "subprocess.Popen[str]", head: int | None) -> list[str]:
+        assert process.stdout is not None
+        lines: list[str] = []
+        for line in process.stdout:
+            if head is None or len(lines) < head:
+                self._out.write(line)
+            lines.append(line)
+        if head is not None and len(lines) > head:
+            if hidden := len(lines) - head - 1:
+                self._out.print([Line(f"[the demo leaves out {hidden} lines]", "dim")])
+            self._out.write(lines[-1])
+        return lines
+
+    @contextlib.contextmanager
+    def _started(self, command: str) -> Iterator["subprocess.Popen[str]"]:
+        program, *args = shlex.split(command)
+        process = subprocess.Popen(
+            [*self._programs[program], *args],
+            cwd=self._folder,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+        with process:
+            try:
+                yield process
+            finally:
+                # Its cluster is about to go, so it has nothing worth cleaning up.
+                process.kill()
+                process.wait()
+
+
+def check(holds: object, expectation: str) -> None:
+    if not holds:
+        raise DemoError(
+            f"the demo stopped: {expectation}",
+            remedy="This is a fault in flotil or its sandbox. Please report it with the output.",
+        )

@@ -1,0 +1,74 @@
+"""Run one command, and turn every way that it can end into a report and an exit status."""
+
+import re
+import sys
+from typing import Any
+
+from flotil.cli import interrupts
+from flotil.cli.errors import InternalError, StoppedError, UsageError
+from flotil.cli.report import Report
+from flotil.cli.terminal import Stream
+from flotil.errors import FlotilError
+
+
+def main() -> int:
+    args = sys.argv[1:]
+    report = Report(Stream(sys.stdout, vital=True), Stream(sys.stderr), json=_asks_for_json(args))
+
+    def give_up() -> None:
+        report.fail(StoppedError(cleaned_up=False))
+        report.finish()
+
+    try:
+        with interrupts.handled(give_up):
+            _dispatch(args, report)
+    except KeyboardInterrupt:
+        pass
+    except FlotilError as error:
+        report.fail(error)
+    except Exception as error:
+        report.fail(InternalError(error))
+    if interrupts.received():
+        report.fail(StoppedError(cleaned_up=True))
+    return report.finish()
+
+
+def _dispatch(args: list[str], report: Report) -> None:
+    import typer
+
+    from flotil.cli.app import app
+
+    try:
+        typer.main.get_command(app).main(
+            args or ["--help"], prog_name="flotil", standalone_mode=False, obj=report
+        )
+    except typer.TyperException as error:
+        raise _usage_error(error) from None
+    except SystemExit as leaving:
+        # Typer leaves this way after completion, and with 1 if `--help` meets a closed pipe.
+        if leaving.code and not isinstance(leaving.__context__, BrokenPipeError):
+            raise UsageError("cannot set up completion for this shell") from None
+
+
+def _usage_error(error: Any) -> UsageError:
+    message = error.format_message()
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "flotil"
+    if message.startswith("Usage:"):
+        return UsageError(f"{command} needs a command\n{message}")
+    remedy = f"See `{command} --help`."
+    if "unexpected extra argument" in message:
+        # A stray argument may be a URL with a token in it.
+        message = re.sub(r"://\S+", "://...", message)
+        remedy = f"Every value follows a flag, as in `--name shop -f a.yaml -f b.yaml`. {remedy}"
+    return UsageError(message, remedy=remedy)
+
+
+def _asks_for_json(args: list[str]) -> bool:
+    """Known before parsing, so that a usage error is a JSON document too."""
+    pairs = zip(["", *args], args, strict=False)
+    return any(
+        arg in ("-ojson", "-o=json", "--output=json")
+        or (flag in ("-o", "--output") and arg == "json")
+        for flag, arg in pairs
+    )

@@ -1,0 +1,72 @@
+"""The errors that only the command line has, and the exit status of every error."""
+
+import os
+from enum import IntEnum
+
+from flotil.errors import FlotilError, InputError
+
+
+class Exit(IntEnum):
+    """Of several, the highest is the process's status."""
+
+    DONE = 0
+    CHANGES = 1
+    BAD_INPUT = 2
+    FAILED = 3
+    INTERRUPTED = 130
+
+
+class UsageError(InputError):
+    """A flag is unknown, missing or malformed."""
+
+    code = "usage"
+
+
+class UnconfirmedError(InputError):
+    """A command that asks first got no yes."""
+
+    code = "unconfirmed"
+
+
+class DemoError(FlotilError):
+    """A step of the demo did not do what the demo says it does."""
+
+    code = "demo"
+
+
+class StoppedError(FlotilError):
+    """A signal ended the run."""
+
+    code = "interrupted"
+
+    def __init__(self, *, cleaned_up: bool) -> None:
+        remedy = "" if cleaned_up else "A lock that this run held expires within 30 s."
+        super().__init__("interrupted", remedy=remedy, retryable=True)
+
+
+class InternalError(FlotilError):
+    """A fault in flotil. It shows where, but not the exception's text, which may quote a Secret."""
+
+    code = "internal"
+
+    def __init__(self, error: BaseException) -> None:
+        import traceback
+
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if os.environ.get("FLOTIL_DEBUG"):
+            trace = traceback.format_exception(error)
+        else:
+            trace = traceback.format_tb(error.__traceback__)
+        super().__init__(
+            f"unexpected {type(error).__name__}, which is a fault in flotil\n"
+            + "".join(trace).rstrip(),
+            remedy="Please report it. FLOTIL_DEBUG=1 adds the exception's text, "
+            "which may quote your manifests.",
+        )
+
+
+def exit_for(error: FlotilError) -> Exit:
+    if isinstance(error, StoppedError):
+        return Exit.INTERRUPTED
+    return Exit.BAD_INPUT if isinstance(error, InputError) else Exit.FAILED

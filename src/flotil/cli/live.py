@@ -1,0 +1,89 @@
+"""The panel that is redrawn under a run's lines: its counts, and what it waits for.
+
+Only this module imports rich. It is given `Text`, never strings, so nothing is read as markup.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Iterable
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from flotil.cli.progress import Tally
+from flotil.cli.terminal import Line, Stream, visible
+
+_FRAME = 0.1
+_AWAITED_SHOWN = 5
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1."""
+        self.quiet = True
+
+    def show_cursor(self, show: bool = True) -> bool:
+        """Never hide it, so that no way of dying leaves the terminal without one."""
+        return False
+
+
+class Panel:
+    """Draws from the event loop, and prints lines in batches: a redraw for each would be slow."""
+
+    def __init__(self, stream: Stream, tally: Tally) -> None:
+        self._stream = stream
+        self._tally = tally
+        self._pending: list[Line] = []
+        self._spinner = itertools.cycle("|/-\\")
+        self._console = _Console(
+            file=stream.file, force_terminal=True, color_system="auto" if stream.coloured else None
+        )
+        self._live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._timer: asyncio.Handle | None = asyncio.get_running_loop().call_soon(self._draw)
+
+    def print(self, lines: Iterable[Line]) -> None:
+        if self._timer is None:
+            self._stream.print(lines)
+        else:
+            self._pending.extend(lines)
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+            with contextlib.suppress(OSError):
+                self._live.stop()
+            self._stream.print(self._pending)
+
+    def _draw(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(_FRAME, self._draw)
+        lines, self._pending = self._pending, []
+        # The terminal may be gone while the run still has to clean up.
+        with contextlib.suppress(OSError):
+            self._live.start()
+            if lines:
+                self._console.print(Text("\n").join(map(_text, lines)), soft_wrap=True)
+            self._live.update(Group(*map(_text, self._lines())), refresh=True)
+
+    def _lines(self) -> list[Line]:
+        tally = self._tally
+        seconds = time.monotonic() - tally.started
+        lines = [Line(f"{next(self._spinner)} {tally} ({seconds:.0f}s)", "bold")]
+        shown = itertools.islice(tally.awaited.items(), _AWAITED_SHOWN)
+        lines += [Line(f"  waiting for {ref}: {reason}", "dim") for ref, reason in shown]
+        if len(tally.awaited) > _AWAITED_SHOWN:
+            lines.append(Line(f"  and {len(tally.awaited) - _AWAITED_SHOWN} more", "dim"))
+        return lines
+
+
+def _text(line: Line) -> Text:
+    return Text(visible(line.text), style=line.style)

@@ -1,0 +1,28 @@
+"""Ask before a destructive step. The question goes to standard error, like progress."""
+
+import sys
+
+from flotil.cli.errors import UnconfirmedError
+from flotil.cli.report import Report
+from flotil.cli.terminal import visible
+
+
+def require_terminal(report: Report) -> None:
+    if sys.stdin is None or not (sys.stdin.isatty() and report.err.is_terminal):
+        raise UnconfirmedError(
+            f"{report.command} asks before it acts, and there is no terminal to ask on",
+            remedy="Add --yes to go ahead, or --dry-run to see what it would do.",
+        )
+
+
+def confirm(report: Report, question: str) -> None:
+    """Return on a clear yes, and raise on anything else."""
+    report.err.write(f"{visible(question)} [y/N] ")
+    answer = b""
+    try:
+        answer = sys.stdin.buffer.readline()
+    finally:
+        if not answer.endswith(b"\n"):
+            report.err.write("\n")
+    if answer.strip().lower() not in (b"y", b"yes"):
+        raise UnconfirmedError("not confirmed, so nothing was changed")

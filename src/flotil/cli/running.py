@@ -1,0 +1,81 @@
+"""Call the library on a cluster, and file whatever goes wrong there under that cluster."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
+
+from flotil.cli import interrupts
+from flotil.cli.progress import Progress
+from flotil.cli.report import Report
+from flotil.cli.views.documents import plan_data, result_data
+from flotil.cli.views.plans import plan_lines
+from flotil.cli.views.results import result_lines
+from flotil.engine.changes import Plan
+from flotil.engine.cluster import Cluster
+from flotil.engine.events import Event
+from flotil.engine.result import Result, RunError
+from flotil.errors import ClusterError, FlotilError
+
+_T = TypeVar("_T")
+
+
+def on_cluster(
+    report: Report,
+    cluster: Cluster,
+    work: Callable[[], Awaitable[_T]],
+    on_stop: Callable[[], None] = lambda: None,
+) -> _T | None:
+    """The work's value, or None once the cluster's failure is in the report."""
+
+    async def connected() -> _T:
+        async with cluster:
+            return await work()
+
+    report.include(cluster.name)
+    try:
+        return interrupts.run(connected, on_stop)
+    except ClusterError as error:
+        report.fail(error, cluster.name)
+        return None
+
+
+def converge(
+    report: Report, cluster: Cluster, verb: Callable[[Callable[[Event], None]], Awaitable[Result]]
+) -> Result | None:
+    """Run a verb that writes, showing its progress. A run that failed has a result too."""
+    progress = Progress(report)
+    results: list[Result] = []
+
+    async def work() -> None:
+        try:
+            results.append(await verb(progress.on_event))
+        except RunError as error:
+            results.append(error.result)
+        finally:
+            progress.close()
+
+    try:
+        on_cluster(report, cluster, work, progress.on_stop)
+    except KeyboardInterrupt:
+        record(report, cluster.name, progress.errors, ())
+        raise
+    for result in results:
+        record(report, cluster.name, result.errors, result.warnings)
+    return results[0] if results else None
+
+
+def record(
+    report: Report, cluster: str, errors: Iterable[FlotilError], warnings: Iterable[str]
+) -> None:
+    for warning in warnings:
+        report.warn(warning, cluster)
+    for error in errors:
+        report.fail(error, cluster)
+
+
+def show_plan(report: Report, plan: Plan, *, full: bool = False) -> None:
+    record(report, plan.cluster, plan.errors, plan.warnings)
+    report.add(plan.cluster, text=lambda: plan_lines(plan, full=full), data=lambda: plan_data(plan))
+
+
+def show_result(report: Report, result: Result) -> None:
+    report.add(result.cluster, text=lambda: result_lines(result), data=lambda: result_data(result))

@@ -1,0 +1,1 @@
+"""Pure functions from the library's values to lines of text, or to JSON."""

@@ -1,0 +1,135 @@
+"""The parts of the `-o json` document. Scripts rely on them: keys may be added, never changed.
+
+Each key is spelled out here, so that renaming a field in the library cannot change the output.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flotil.engine.changes import Change, FieldChange, Plan
+    from flotil.engine.overview import BundleStatus, BundleSummary
+    from flotil.engine.result import Result
+    from flotil.errors import FlotilError
+    from flotil.manifests import Json, ObjectRef
+
+
+def dump(document: Any) -> str:
+    """ASCII only, so that it is safe on any terminal and in any locale."""
+    return json.dumps(document, indent=2) + "\n"
+
+
+def error_data(error: FlotilError, cluster: str | None) -> Json:
+    ref = getattr(error, "ref", None)
+    return {
+        "code": error.code,
+        "message": error.message,
+        "remedy": error.remedy,
+        "retryable": error.retryable,
+        "cluster": cluster,
+        "object": None if ref is None else _ref(ref),
+    }
+
+
+def plan_data(plan: Plan) -> Json:
+    from flotil.engine.changes import Action
+
+    return {
+        "bundle": {"name": plan.bundle, "namespace": plan.namespace},
+        "plan": {
+            "hasChanges": plan.has_changes,
+            "counts": {action.value: len(plan.select(action)) for action in Action},
+            "changes": [_change(change) for change in plan.changes],
+        },
+    }
+
+
+def result_data(result: Result) -> Json:
+    stats = result.stats
+    return {
+        "bundle": {"name": result.bundle, "namespace": result.namespace},
+        "result": {
+            "seconds": round(result.seconds, 3),
+            "counts": {
+                "created": stats.created,
+                "updated": stats.updated,
+                "replaced": stats.replaced,
+                "unchanged": stats.unchanged,
+                "deleted": stats.deleted,
+                "released": stats.released,
+                "kept": stats.kept,
+                "skipped": stats.skipped,
+                "failed": stats.failed,
+                "pending": stats.pending,
+                "ready": stats.ready,
+                "unhealthy": stats.unhealthy,
+                "timedOut": stats.timed_out,
+            },
+            "objects": [
+                {
+                    "object": _ref(status.ref),
+                    "action": status.action,
+                    "strategy": status.strategy,
+                    "actuation": status.actuation,
+                    "reconcile": status.reconcile,
+                    "message": status.message,
+                }
+                for status in result.objects
+            ],
+        },
+    }
+
+
+def status_data(status: BundleStatus) -> Json:
+    return {
+        "bundle": _summary(status.summary),
+        "status": {
+            "health": status.health,
+            "drifted": status.drifted,
+            "objects": [
+                {
+                    "object": _ref(item.ref),
+                    "health": item.health,
+                    "drift": item.drift,
+                    "message": item.message,
+                    "source": item.source,
+                }
+                for item in status.objects
+            ],
+        },
+    }
+
+
+def bundles_data(bundles: Sequence[BundleSummary], namespace: str | None) -> Json:
+    return {"searchedNamespace": namespace, "bundles": [_summary(item) for item in bundles]}
+
+
+def _ref(ref: ObjectRef) -> Json:
+    return {"group": ref.group, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
+
+
+def _change(change: Change) -> Json:
+    return {
+        "object": _ref(change.ref),
+        "action": change.action,
+        "reason": change.reason,
+        "source": change.source,
+        "fields": [_field(item) for item in change.fields],
+    }
+
+
+def _field(change: FieldChange) -> Json:
+    return {"op": change.op, "path": change.path, "before": change.before, "after": change.after}
+
+
+def _summary(summary: BundleSummary) -> Json:
+    return {
+        "name": summary.name,
+        "namespace": summary.namespace,
+        "objectCount": summary.objects,
+        "updated": summary.updated,
+        "lockedBy": summary.locked_by or None,
+    }

@@ -1,0 +1,77 @@
+"""A plan for people: deletions first, the summary last.
+
+Only the content of new objects is ever cut short. A deletion or a changed field never is.
+"""
+
+from collections.abc import Iterator
+
+from flotil.cli.terminal import Line, Style
+from flotil.cli.views.fields import field_lines
+from flotil.cli.views.wording import bundle_title, counted
+from flotil.engine.changes import Action, Change, Plan
+
+_LOOKS: dict[Action, tuple[str, Style]] = {
+    Action.DELETE: ("-", "red"),
+    Action.REPLACE: ("!", "red"),
+    Action.RELEASE: ("=", "cyan"),
+    Action.KEEP: ("=", "cyan"),
+    Action.FORGET: ("=", "dim"),
+    Action.CREATE: ("+", "green"),
+    Action.UPDATE: ("~", "yellow"),
+}
+_RANK = {action: rank for rank, action in enumerate(Action)}
+_MOST_CREATIONS_SHOWN = 20
+_CREATION_LINES = 25
+_CREATION_WIDTH = 200
+
+
+def plan_lines(plan: Plan, *, full: bool = False) -> Iterator[Line]:
+    changes = [change for change in plan.changes if change.action is not Action.UNCHANGED]
+    names_only = not full and len(plan.select(Action.CREATE)) > _MOST_CREATIONS_SHOWN
+    gap = False
+    for change in sorted(changes, key=lambda change: _RANK[change.action]):
+        creating = change.action is Action.CREATE
+        body = [] if creating and names_only else _body(change, cut=creating and not full)
+        if gap:
+            yield Line()
+        yield from _heading(change)
+        yield from body
+        gap = bool(body)
+    if changes:
+        yield Line()
+    if names_only:
+        yield Line("Add --full to see the content of the new objects.", "dim")
+    yield Line(_summary(plan), "bold")
+
+
+def _heading(change: Change) -> Iterator[Line]:
+    sign, style = _LOOKS[change.action]
+    source = f"  ({change.source})" if change.source else ""
+    yield Line(f"{sign} {change.action} {change.ref}{source}", style)
+    if change.reason:
+        yield Line(f"    {change.reason}", prose=True)
+
+
+def _body(change: Change, *, cut: bool) -> list[Line]:
+    lines = [
+        Line(f"    {line.text}", line.style) for item in change.fields for line in field_lines(item)
+    ]
+    if not cut:
+        return lines
+    shown = [_narrowed(line) for line in lines[:_CREATION_LINES]]
+    if rest := len(lines) - len(shown):
+        shown.append(Line(f"    ... {counted(rest, 'more line')}; --full shows them", "dim"))
+    return shown
+
+
+def _narrowed(line: Line) -> Line:
+    if len(line.text) <= _CREATION_WIDTH:
+        return line
+    return Line(f"{line.text[:_CREATION_WIDTH]}... (--full shows the rest)", line.style)
+
+
+def _summary(plan: Plan) -> str:
+    parts = [str(plan)] if plan.changes or not plan.errors else []
+    if plan.errors:
+        parts.append(counted(len(plan.errors), "error"))
+    return f"{bundle_title(plan.cluster, plan.namespace, plan.bundle)}: {', '.join(parts)}"

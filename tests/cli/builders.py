@@ -1,0 +1,41 @@
+"""Hand-made plans and results, and a report that writes to memory."""
+
+import io
+
+from flotil.cli.report import Report
+from flotil.cli.terminal import Stream
+from flotil.engine.changes import Change, Plan
+from flotil.manifests import ObjectRef
+
+
+def ref(name, kind="ConfigMap"):
+    return ObjectRef("", kind, "shop", name)
+
+
+def change(action, name, *fields, **rest):
+    return Change(ref=ref(name), action=action, fields=fields, **rest)
+
+
+def plan(*changes, **rest):
+    return Plan(cluster="prod", bundle="web", namespace="shop", changes=changes, **rest)
+
+
+def texts(lines):
+    return [line.text for line in lines]
+
+
+class Memory(io.TextIOWrapper):
+    def __init__(self, *, terminal=False, encoding="utf-8"):
+        super().__init__(io.BytesIO(), encoding=encoding)
+        self._terminal = terminal
+
+    def isatty(self):
+        return self._terminal
+
+    @property
+    def text(self):
+        return self.buffer.getvalue().decode(self.encoding)
+
+
+def report(*, json=False, terminal=False):
+    return Report(Stream(Memory(), vital=True), Stream(Memory(terminal=terminal)), json=json)

@@ -1,0 +1,51 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flotil.cli.arguments import parse_labels
+from flotil.cli.durations import parse_timeout
+from flotil.cli.errors import UsageError
+
+quick = settings(derandomize=True, database=None, deadline=None)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("5m", 300),
+        ("90s", 90),
+        ("1h30m", 5400),
+        ("1.5h", 5400),
+        (".5s", 0.5),
+        ("+2.s", 2),
+        ("1m500ms", 60.5),
+        ("1500us", 0.0015),
+        ("1500\N{MICRO SIGN}s", 0.0015),
+    ],
+)
+def test_timeouts_are_go_durations(text, seconds):
+    assert parse_timeout(text) == pytest.approx(seconds)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "30", "m", "5 m", "5M", "1d", "0", "0s", "-1s", "1e3s", "5m\n", "9" * 400 + "h"]
+)
+def test_other_timeouts_are_refused(text):
+    with pytest.raises(UsageError, match="--timeout"):
+        parse_timeout(text)
+
+
+@quick
+@given(st.integers(0, 999), st.integers(0, 999), st.integers(1, 999))
+def test_the_parts_of_a_timeout_add_up(hours, minutes, seconds):
+    assert parse_timeout(f"{hours}h{minutes}m{seconds}s") == hours * 3600 + minutes * 60 + seconds
+
+
+def test_labels():
+    assert parse_labels(["a=1", "x.io/b=", "a=1"]) == {"a": "1", "x.io/b": ""}
+
+
+@pytest.mark.parametrize("pairs", [["a"], ["a=1,b=2"], ["a=1", "a=2"]])
+def test_ambiguous_labels_are_refused(pairs):
+    with pytest.raises(UsageError, match="--label"):
+        parse_labels(pairs)

@@ -1,0 +1,47 @@
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from flotil.cli.demo.stage import Stage
+from flotil.cli.errors import DemoError
+from flotil.cli.terminal import Stream
+from tests.cli.builders import Memory
+from tests.cli.processes import PATIENCE, read_until, started
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The demo's temporary folder, and a check that nothing is left of it."""
+    folder = tmp_path / "t"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    yield folder
+    assert list(folder.iterdir()) == []
+    assert str(folder) not in subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
+
+
+def test_the_tour(scratch):
+    users_own = Path(os.environ["KUBECONFIG"])
+    users_own.write_text("not: [even YAML")
+    with started("demo", cwd=scratch, stderr=subprocess.STDOUT) as process:
+        said = read_until(process.stdout)
+        assert process.wait(PATIENCE) == 0, said
+    assert "Pods are simulated" in said
+    assert "$ flotil destroy --name shop -n shop --context prod --yes" in said
+    assert users_own.read_text() == "not: [even YAML"
+
+
+def test_an_interrupted_tour_leaves_nothing(scratch):
+    with started("demo", cwd=scratch) as process:
+        read_until(process.stdout, "$ flotil apply")
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(PATIENCE) == 130
+
+
+def test_a_step_with_the_wrong_exit_status_stops_the_tour(flotil_sandbox, tmp_path):
+    stage = Stage(Stream(Memory()), flotil_sandbox, tmp_path)
+    with pytest.raises(DemoError, match="should exit with 1, and it gave 0"):
+        stage.show("flotil --version", status=1)
