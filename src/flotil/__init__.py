@@ -1,1 +1,26 @@
-"""Put Kubernetes manifests on clusters, and remove exactly what was put there."""
+"""Put Kubernetes manifests on clusters, and remove exactly what was put there.
+
+The names here, `flotil.events`, `flotil.blocking` and `flotil.testing` are the public API.
+They load on first use, so that `flotil --help` does not pay for an HTTP client.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from flotil._version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from flotil._public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("blocking", "events"):
+            return import_module(f"flotil.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = import_module("flotil._public")
+            if name == "__all__" or name in public.__all__:
+                return getattr(public, name)
+        raise AttributeError(f"module 'flotil' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "__version__", "blocking", "events"]

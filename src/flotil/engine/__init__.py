@@ -1,0 +1,1 @@
+"""One bundle on one cluster: inventory, ownership, plan and execution."""

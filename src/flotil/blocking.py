@@ -1,0 +1,43 @@
+"""The verbs for callers that have no event loop.
+
+Each takes the same arguments as its namesake in `flotil`, with a cluster from `flotil.connect`
+that is not open: the call opens and closes it.
+"""
+
+import asyncio
+import functools
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from typing import ParamSpec, TypeVar
+
+from flotil.engine import api
+from flotil.engine.cluster import Cluster
+
+__all__ = ["apply", "destroy", "list_bundles", "plan", "plan_destroy", "render", "status"]
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _blocking(verb: Callable[_P, Awaitable[_T]]) -> Callable[_P, _T]:
+    @functools.wraps(verb)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        async def connected() -> _T:
+            async with AsyncExitStack() as stack:
+                for argument in (*args, *kwargs.values()):
+                    if isinstance(argument, Cluster):
+                        await stack.enter_async_context(argument)
+                return await verb(*args, **kwargs)
+
+        return asyncio.run(connected())
+
+    return call
+
+
+apply = _blocking(api.apply)
+destroy = _blocking(api.destroy)
+list_bundles = _blocking(api.list_bundles)
+plan = _blocking(api.plan)
+plan_destroy = _blocking(api.plan_destroy)
+render = _blocking(api.render)
+status = _blocking(api.status)

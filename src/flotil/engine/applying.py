@@ -1,0 +1,259 @@
+"""Apply the declared objects wave by wave, and see them ready.
+
+A wave is over when each of its objects has been tried once. One that must wait, for something it
+needs or for a webhook, steps aside and goes on by itself, so it holds up only its dependents.
+"""
+
+import asyncio
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from flotil.engine import diff, kinds, rejections
+from flotil.engine.changes import Action
+from flotil.engine.compare import apply_error
+from flotil.engine.entries import Entries
+from flotil.engine.errors import ObjectError, SkipError, WaitError
+from flotil.engine.order import waves
+from flotil.engine.patience import patiently
+from flotil.engine.planner import Work
+from flotil.engine.run import Run
+from flotil.engine.steps import Step, entry_for
+from flotil.engine.tasks import each, group
+from flotil.engine.tracker import Tracker
+from flotil.engine.waiting import Awaited, Waiter
+from flotil.engine.writer import Writer
+from flotil.kube import ApiError
+from flotil.manifests import Json, ObjectRef
+from flotil.readiness import Health, Verdict, has_readiness
+
+NEEDS = "it needs"
+
+
+class _Outcomes:
+    """Whether each object got through one stage, for its dependents to await."""
+
+    def __init__(self) -> None:
+        self.known: dict[ObjectRef, bool] = {}
+        self._events: dict[ObjectRef, asyncio.Event] = defaultdict(asyncio.Event)
+
+    def set(self, ref: ObjectRef, succeeded: bool) -> None:
+        self.known[ref] = succeeded
+        if ref in self._events:
+            self._events[ref].set()
+
+    async def of(self, ref: ObjectRef) -> bool:
+        if ref not in self.known:
+            await self._events[ref].wait()
+        return self.known[ref]
+
+
+class Applier:
+    """Keeps `entries` up to date as objects are written."""
+
+    def __init__(self, run: Run, work: Work, entries: Entries, tracker: Tracker) -> None:
+        self._run = run
+        self._work = work
+        self._entries = entries
+        self._tracker = tracker
+        self._waiter = Waiter(run, tracker)
+        self._writer = Writer(run, work, entries)
+        self._written = _Outcomes()
+        self._ready = _Outcomes()
+        self._awaited: list[Awaited] = []
+        self._gates = {need for step in work.steps.values() if step.writes for need in _gates(step)}
+
+    async def apply_first(self, step: Step) -> None:
+        """Write the inventory's Namespace, ahead of everything. Raises ObjectError."""
+        try:
+            reply = await patiently(self._run, step.ref, lambda: self._writer.write(step))
+        except ApiError as error:
+            raise apply_error(self._run, step, error) from None
+        self._record(step, reply)
+        self._written.set(step.ref, True)
+        self._succeed(step.ref)
+
+    async def apply(self) -> None:
+        run, steps = self._run, self._work.steps
+        async with group() as self._aside:
+            for wave in waves({ref: step.target.needs for ref, step in steps.items()}):
+                todo = [steps[ref] for ref in wave if ref not in self._written.known]
+                await each(todo, self._start, run.concurrency)
+            run.phase = "waiting for objects to be ready"
+        if run.options.wait:
+            await self._recheck()
+
+    async def _start(self, step: Step) -> None:
+        if step.blocked:
+            assert step.error is not None
+            self._fail(step.error)
+        elif not step.writes:
+            self._run.report.applied(step.ref, step.action)
+            self._finish(step, None)
+        elif self._must_wait(step) or not await self._try_once(step):
+            self._aside.create_task(self._go_on_alone(step))
+
+    def _must_wait(self, step: Step) -> bool:
+        return (
+            _has_predecessor(step)
+            or not all(self._written.known.get(need) for need in step.target.needs)
+            or not all(self._ready.known.get(gate) for gate in _gates(step))
+        )
+
+    async def _try_once(self, step: Step) -> bool:
+        try:
+            await self._write(step)
+        except ApiError as error:
+            if rejections.webhook_is_down(error) or self._is_unsettled(step, error):
+                return False
+            self._fail(apply_error(self._run, step, error))
+        except ObjectError as error:
+            self._fail(error)
+        return True
+
+    async def _go_on_alone(self, step: Step) -> None:
+        run = self._run
+        try:
+            await self._await_needs(step)
+            if _has_predecessor(step):
+                await self._see_off_predecessor(step)
+            await patiently(
+                run,
+                step.ref,
+                lambda: self._write(step),
+                unsettled=lambda error: self._is_unsettled(step, error),
+            )
+        except ApiError as error:
+            self._fail(apply_error(run, step, error))
+        except ObjectError as error:
+            self._fail(error)
+
+    async def _await_needs(self, step: Step) -> None:
+        stages = [(need, self._written, "applied") for need in step.target.needs]
+        stages += [(gate, self._ready, "ready") for gate in _gates(step)]
+        for need, outcomes, stage in stages:
+            if need not in outcomes.known:
+                self._run.report.waiting(step.ref, f"{NEEDS} {need} to be {stage}")
+            if not await outcomes.of(need):
+                detail = f"{NEEDS} {need}, which is not {stage}"
+                raise SkipError(self._run.cluster, step.ref, detail, retryable=True)
+
+    async def _see_off_predecessor(self, step: Step) -> None:
+        assert step.live is not None
+        assert step.target.resource is not None
+        if step.action is Action.REPLACE:
+            await patiently(self._run, step.ref, lambda: self._writer.delete_for_replacement(step))
+        await self._waiter.until_gone(step.ref, step.target.resource, step.live["uid"])
+        step.live = None
+
+    def _is_unsettled(self, step: Step, error: ApiError) -> bool:
+        """Whether the server may not have caught up with what this run wrote before."""
+        fresh = [need for need in step.target.needs if self._work.steps[need].writes]
+        new_schema = any(need.group_kind == kinds.CRD for need in fresh)
+        if new_schema and "field not declared in schema" in error.message:
+            return True
+        return bool(fresh or self._work.scene.homeless) and rejections.awaits_something_new(error)
+
+    async def _write(self, step: Step) -> None:
+        assert step.target.resource is not None
+        if step.target.expires and self._is_awaited(step.ref):
+            await self._tracker.begin(step.target.resource, step.ref.namespace)
+        reply = await self._writer.write(step)
+        self._record(step, reply)
+        if step.target.expires and self._run.lock:
+            self._run.lock.save_soon()  # Once it expires, only its entry shows that it ran.
+        self._finish(step, reply)
+
+    def _record(self, step: Step, reply: Json) -> None:
+        old = self._entries.get(step.ref)
+        self._entries[step.ref] = entry_for(step, old, self._run.me, reply["metadata"])
+        self._run.report.applied(step.ref, step.action)
+
+    def _is_awaited(self, ref: ObjectRef) -> bool:
+        return ref in self._gates or (
+            self._run.options.wait and ref.group_kind != kinds.API_SERVICE
+        )
+
+    def _finish(self, step: Step, reply: Json | None) -> None:
+        ref, resource = step.ref, step.target.resource
+        assert resource is not None
+        self._written.set(ref, True)
+        if not self._is_awaited(ref):
+            self._run.report.not_awaited(ref)
+        elif not has_readiness(*ref.group_kind) or (reply is None and self._is_past_doubt(step)):
+            self._succeed(ref, step.reason if reply is None else "")
+        else:
+            created = step.action in (Action.CREATE, Action.REPLACE)
+            self._awaited.append(Awaited(ref, resource, self._entries[ref].uid, reply, created))
+            self._aside.create_task(self._await_ready(self._awaited[-1]))
+
+    def _is_past_doubt(self, step: Step) -> bool:
+        """An expired Job cannot be read, and a served CRD, which may be huge, need not be."""
+        return step.live is None or step.ref in self._work.scene.served_crds
+
+    async def _await_ready(self, awaited: Awaited) -> None:
+        self._conclude(awaited, await self._waiter.until_settled(awaited))
+
+    def _conclude(self, awaited: Awaited, verdict: Verdict) -> None:
+        ref, entry = awaited.ref, self._entries[awaited.ref]
+        message = self._run.redactor.text(verdict.message)
+        ready = verdict.health is Health.CURRENT
+        if self._work.steps[ref].target.expires and verdict.reason not in (
+            "Vanished",
+            "Unreadable",
+        ):
+            self._entries[ref] = replace(entry, outcome="complete" if ready else "failed")
+            if not ready and self._run.lock:
+                self._run.lock.save_soon()
+        elif entry.resource_version and not entry.generation and (latest := _same_content(awaited)):
+            # With no generation to go by, a status update would cost every later run a dry run.
+            self._entries[ref] = replace(entry, resource_version=latest["resourceVersion"])
+        if ready:
+            self._succeed(ref, message)
+        else:
+            self._fail(WaitError(self._run.cluster, ref, message))
+
+    async def _recheck(self) -> None:
+        """While others were awaited, a failed object may have recovered, or a ready one broken."""
+        while True:
+            relapsed = []
+            for awaited in self._awaited:
+                # A claim with no consumer passes while InProgress, and would again and again.
+                if awaited.subject is None or awaited.ref.group_kind == kinds.CLAIM:
+                    continue
+                verdict, was_ready = awaited.verdict(), self._ready.known[awaited.ref]
+                if verdict.health is Health.CURRENT and not was_ready:
+                    self._conclude(awaited, verdict)
+                elif verdict.health is not Health.CURRENT and was_ready:
+                    relapsed.append(awaited)
+            if not relapsed:
+                return
+            await each(relapsed, self._await_ready, len(relapsed))
+
+    def _succeed(self, ref: ObjectRef, message: str = "") -> None:
+        self._ready.set(ref, True)
+        self._run.report.ready(ref, message)
+
+    def _fail(self, error: ObjectError) -> None:
+        self._written.set(error.ref, self._written.known.get(error.ref, False))
+        self._ready.set(error.ref, False)
+        self._run.report.failed(error)
+
+
+def _gates(step: Step) -> list[ObjectRef]:
+    """What must be ready, not merely written, before this object is."""
+    needs = step.target.needs
+    return [*needs.explicit, *(ref for ref in needs.holders if ref.group_kind == kinds.CRD)]
+
+
+def _same_content(awaited: Awaited) -> Json | None:
+    """The latest metadata, if only the status has changed since our write."""
+    reply, latest = awaited.reply, awaited.latest
+    if reply is None or latest is None or diff.content(reply) != diff.content(latest):
+        return None
+    meta: Json = latest["metadata"]
+    return meta
+
+
+def _has_predecessor(step: Step) -> bool:
+    return step.live is not None and step.action in (Action.CREATE, Action.REPLACE)

@@ -1,0 +1,68 @@
+"""A connection to one cluster, passed explicitly to everything that needs it."""
+
+import os
+from collections.abc import Sequence
+from typing import Self
+
+from flotil.errors import InputError
+from flotil.kube import Client, Config, load_config
+
+# The lock must be renewed even while every write is stuck in a slow webhook.
+_SPARE_REQUESTS = 2
+
+
+class Cluster:
+    """One kubeconfig context. Get it from `connect` and open it with `async with`."""
+
+    def __init__(self, config: Config, concurrency: int) -> None:
+        self._config = config
+        self._concurrency = concurrency
+        self._open: Client | None = None
+
+    @property
+    def name(self) -> str:
+        """The context's name."""
+        return self._config.name
+
+    @property
+    def namespace(self) -> str:
+        """The context's namespace."""
+        return self._config.namespace
+
+    @property
+    def _client(self) -> Client:
+        if self._open is None:
+            raise RuntimeError("open the cluster first: async with flotil.connect() as cluster")
+        return self._open
+
+    async def __aenter__(self) -> Self:
+        if self._open is not None:
+            raise RuntimeError(f"{self!r} is open already")
+        client = Client(self._config, concurrency=self._concurrency + _SPARE_REQUESTS)
+        self._open = await client.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        client, self._open = self._client, None
+        await client.__aexit__(None, None, None)
+
+    def __repr__(self) -> str:
+        return f"<Cluster {self.name}>"
+
+
+def connect(
+    *,
+    context: str | None = None,
+    kubeconfig: str | os.PathLike[str] | None = None,
+    as_user: str | None = None,
+    as_groups: Sequence[str] = (),
+    concurrency: int = 64,
+) -> Cluster:
+    """Choose a cluster as kubectl would. Nothing is sent until the first call that uses it.
+
+    `concurrency` bounds the objects that are read or written at once.
+    """
+    if concurrency < 1:
+        raise InputError(f"concurrency must be at least 1, not {concurrency}")
+    config = load_config(kubeconfig, context, as_user=as_user, as_groups=as_groups)
+    return Cluster(config, concurrency)

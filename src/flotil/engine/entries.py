@@ -1,0 +1,75 @@
+"""What the inventory records of one object, and its stored form.
+
+An entry holds no manifest and nothing derived from a Secret's values. Keys that this release
+does not know are carried through every rewrite.
+"""
+
+import gzip
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from flotil.manifests import Json, ObjectRef
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    """docs/stored-formats.md describes each field."""
+
+    ref: ObjectRef
+    version: str
+    plural: str
+    source: str = ""
+    policy: str = "manage"
+    needs: tuple[ObjectRef, ...] = ()
+    adopted: bool = False
+    borrowed: bool = False
+    undeclared: bool = False
+    uid: str = ""
+    digest: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    fields: str = ""
+    replicas: bool = False
+    outcome: str = ""
+    unknown: Json = {}
+
+    def essentials(self) -> "Entry":
+        """The entry without what only saves work or informs, and is not worth a write."""
+        return replace(
+            self,
+            source="",
+            resource_version="",
+            generation=0,
+            fields="",
+            replicas=False,
+            outcome="failed" if self.outcome == "failed" else "",
+        )
+
+
+Entries: TypeAlias = dict[ObjectRef, Entry]
+
+_KNOWN = frozenset(Entry.__struct_encode_fields__) - {"unknown"}
+
+
+def encode(entries: Iterable[Entry]) -> bytes:
+    rows = msgspec.to_builtins(sorted(entries, key=lambda entry: entry.ref))
+    for row in rows:
+        row.update(row.pop("unknown", {}))
+    return gzip.compress(msgspec.json.encode(rows), compresslevel=6, mtime=0)
+
+
+def decode(data: bytes) -> Entries:
+    """Raises what gzip and msgspec raise if the data is damaged."""
+    rows = msgspec.json.decode(gzip.decompress(data), type=list[Json])
+    for row in rows:
+        row["unknown"] = {key: row.pop(key) for key in row.keys() - _KNOWN}
+    return {entry.ref: entry for entry in msgspec.convert(rows, list[Entry])}
+
+
+def differ(old: Entries, new: Entries) -> bool:
+    """Whether the difference is worth a write to the inventory."""
+    return old.keys() != new.keys() or any(
+        entry.essentials() != old[ref].essentials() for ref, entry in new.items()
+    )

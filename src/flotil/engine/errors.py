@@ -1,0 +1,122 @@
+"""What can go wrong with one bundle on one cluster. Codes are stable; wording is not."""
+
+from flotil.errors import ClusterError
+from flotil.manifests import ObjectRef
+
+
+class BundleError(ClusterError):
+    """A failure of a run as a whole, and the base of those that concern one object."""
+
+    code = "bundle"
+
+    def __init__(
+        self, cluster: str, message: str, *, remedy: str = "", retryable: bool = False
+    ) -> None:
+        super().__init__(f"{cluster}: {message}", remedy=remedy, retryable=retryable)
+        self.cluster = cluster
+
+
+class BundleNotFoundError(BundleError):
+    """The cluster has no inventory of that name in that namespace."""
+
+    code = "bundle-not-found"
+
+
+class DeadlineError(BundleError):
+    """The run's time ran out."""
+
+    code = "deadline"
+
+
+class InventoryError(BundleError):
+    """The inventory cannot be read or written, or has no namespace to live in."""
+
+    code = "inventory"
+
+
+class LockError(BundleError):
+    """Another run held the bundle's lock until the deadline, or this run lost it."""
+
+    code = "lock"
+
+
+class MassDeleteError(BundleError):
+    """The apply would delete more than its budget. Nothing was written."""
+
+    code = "mass-delete"
+
+
+class ObjectError(BundleError):
+    """A failure of the object `ref`. `detail` is the cause alone."""
+
+    code = "object"
+    _template = "{ref}: {detail}"
+
+    def __init__(
+        self,
+        cluster: str,
+        ref: ObjectRef,
+        detail: str,
+        *,
+        remedy: str = "",
+        retryable: bool = False,
+    ) -> None:
+        message = self._template.format(ref=ref, detail=detail)
+        super().__init__(cluster, message, remedy=remedy, retryable=retryable)
+        self.ref = ref
+        self.detail = detail
+
+
+class ApplyError(ObjectError):
+    """The object could not be created or updated."""
+
+    code = "apply"
+    _template = "cannot apply {ref}: {detail}"
+
+
+class ImmutableFieldError(ApplyError):
+    """The manifest changes a field that is fixed at creation."""
+
+    code = "immutable-field"
+
+
+class OwnershipError(ObjectError):
+    """The object exists and is not this bundle's."""
+
+    code = "ownership-conflict"
+    _template = "{ref} {detail}"
+
+
+class PruneError(ObjectError):
+    """An object that left the manifests could not be deleted."""
+
+    code = "prune"
+    _template = "cannot prune {ref}: {detail}"
+
+
+class DeleteError(ObjectError):
+    """An object could not be deleted by `destroy`."""
+
+    code = "delete"
+    _template = "cannot delete {ref}: {detail}"
+
+
+class SkipError(ObjectError):
+    """The object was not applied, because something that it needs failed."""
+
+    code = "skip"
+    _template = "skipped {ref}: {detail}"
+
+
+class WaitError(ObjectError):
+    """The object was applied, and then failed."""
+
+    code = "wait"
+    _template = "{ref} failed: {detail}"
+
+
+class WaitTimeoutError(WaitError):
+    """The object was still not ready, or not gone, at the deadline."""
+
+    code = "wait-timeout"
+    _template = "timed out waiting for {ref}: {detail}"

@@ -1,0 +1,69 @@
+"""The kinds that the engine treats specially, as (group, kind) pairs."""
+
+from flotil.manifests import ObjectRef
+
+_ADMISSION = "admissionregistration.k8s.io"
+RBAC = "rbac.authorization.k8s.io"
+
+API_SERVICE = ("apiregistration.k8s.io", "APIService")
+AUTOSCALER = ("autoscaling", "HorizontalPodAutoscaler")
+CLAIM = ("", "PersistentVolumeClaim")
+CLUSTER_ROLE = (RBAC, "ClusterRole")
+CONFIG_MAP = ("", "ConfigMap")
+CRD = ("apiextensions.k8s.io", "CustomResourceDefinition")
+JOB = ("batch", "Job")
+NAMESPACE = ("", "Namespace")
+SECRET = ("", "Secret")
+SERVICE = ("", "Service")
+SERVICE_ACCOUNT = ("", "ServiceAccount")
+STATEFUL_SET = ("apps", "StatefulSet")
+
+BINDINGS = frozenset({(RBAC, "RoleBinding"), (RBAC, "ClusterRoleBinding")})
+WEBHOOKS = frozenset(
+    {(_ADMISSION, "MutatingWebhookConfiguration"), (_ADMISSION, "ValidatingWebhookConfiguration")}
+)
+
+# Where each workload keeps its Pod template; a Pod is its own.
+POD_TEMPLATES: dict[tuple[str, str], tuple[str, ...]] = {
+    ("", "Pod"): (),
+    ("", "ReplicationController"): ("spec", "template"),
+    ("apps", "DaemonSet"): ("spec", "template"),
+    ("apps", "Deployment"): ("spec", "template"),
+    ("apps", "ReplicaSet"): ("spec", "template"),
+    STATEFUL_SET: ("spec", "template"),
+    JOB: ("spec", "template"),
+    ("batch", "CronJob"): ("spec", "jobTemplate", "spec", "template"),
+}
+
+# For `render`, which has no cluster to ask. A test compares it with a real server's discovery.
+CLUSTER_SCOPED = frozenset(
+    (group, kind)
+    for group, kinds in {
+        "": "ComponentStatus Namespace Node PersistentVolume",
+        _ADMISSION: "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding "
+        "MutatingWebhookConfiguration ValidatingAdmissionPolicy "
+        "ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration",
+        "apiextensions.k8s.io": "CustomResourceDefinition",
+        "apiregistration.k8s.io": "APIService",
+        "authentication.k8s.io": "SelfSubjectReview TokenReview",
+        "authorization.k8s.io": "SelfSubjectAccessReview SelfSubjectRulesReview "
+        "SubjectAccessReview",
+        "certificates.k8s.io": "CertificateSigningRequest ClusterTrustBundle",
+        "flowcontrol.apiserver.k8s.io": "FlowSchema PriorityLevelConfiguration",
+        "networking.k8s.io": "IPAddress IngressClass ServiceCIDR",
+        "node.k8s.io": "RuntimeClass",
+        RBAC: "ClusterRole ClusterRoleBinding",
+        "resource.k8s.io": "DeviceClass ResourceSlice",
+        "scheduling.k8s.io": "PriorityClass",
+        "storage.k8s.io": "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass",
+    }.items()
+    for kind in kinds.split()
+)
+
+
+def namespace_ref(name: str) -> ObjectRef:
+    return ObjectRef(*NAMESPACE, "", name)
+
+
+def crd_ref(group: str, plural: str) -> ObjectRef:
+    return ObjectRef(*CRD, "", f"{plural}.{group}")

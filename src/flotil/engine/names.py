@@ -1,0 +1,43 @@
+"""Check the names and labels that a user types, before they reach a URL or an object."""
+
+import re
+
+from flotil.errors import InputError
+
+_PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
+_SUBDOMAIN = re.compile(rf"{_PART}(?:\.{_PART})*")
+_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+
+
+def _is_subdomain(text: str) -> bool:
+    return len(text) <= 253 and _SUBDOMAIN.fullmatch(text) is not None
+
+
+def check_bundle_name(name: str) -> None:
+    if not _is_subdomain(name):
+        raise InputError(
+            f"{name!r} is not a valid bundle name",
+            remedy="Use up to 253 lower-case letters, digits, '-' and '.', "
+            "with a letter or digit at each end.",
+        )
+
+
+def check_namespace(name: str) -> None:
+    if len(name) > 63 or not re.fullmatch(_PART, name):
+        raise InputError(
+            f"{name!r} is not a valid namespace",
+            remedy="Use up to 63 lower-case letters, digits and '-', "
+            "with a letter or digit at each end.",
+        )
+
+
+def check_label(key: str, value: str) -> None:
+    prefix, slash, word = key.rpartition("/")
+    valid_key = _WORD.fullmatch(word) and (not slash or _is_subdomain(prefix))
+    valid_value = isinstance(value, str) and (not value or _WORD.fullmatch(value))
+    if not (valid_key and valid_value):
+        raise InputError(
+            f"{key!r}={value!r} is not a valid label",
+            remedy="A key is an optional 'dns.prefix/' and a word; a value is a word or empty. "
+            "A word is up to 63 letters, digits, '-', '_' and '.'.",
+        )

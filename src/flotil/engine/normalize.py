@@ -1,0 +1,76 @@
+"""Reduce a manifest to what should be sent, so that applying it twice changes nothing."""
+
+import base64
+import binascii
+import copy
+
+from flotil.engine.diff import SERVER_METADATA
+from flotil.engine.kinds import API_SERVICE, CLUSTER_ROLE, CRD, SECRET, WEBHOOKS
+from flotil.engine.marks import annotations_of, is_bookkeeping
+from flotil.errors import InputError
+from flotil.manifests import Json, Manifest, ObjectRef, dig, maps
+
+# Nothing, or the encoded line break that generators write where the field used to be required.
+_NO_BUNDLE = (None, "", "Cg==")
+_INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
+
+
+def normalize(ref: ObjectRef, manifest: Manifest) -> Json:
+    """The body to apply. The manifest itself is not changed."""
+    # A manifest exported from a cluster carries that cluster's bookkeeping.
+    meta = {k: v for k, v in manifest.body["metadata"].items() if k not in SERVER_METADATA}
+    for section in ("labels", "annotations"):
+        kept = {k: v for k, v in (meta.pop(section, None) or {}).items() if not is_bookkeeping(k)}
+        if kept:
+            meta[section] = kept
+    body = {**manifest.body, "metadata": meta}
+    if ref.group_kind == SECRET:
+        _fold_string_data(ref, body, manifest)
+    elif ref.group_kind == CLUSTER_ROLE and body.get("aggregationRule"):
+        body.pop("rules", None)
+    elif any(_is_injected(body, holder) for holder in _ca_holders(ref, body)):
+        body = copy.deepcopy(body)
+        for holder in _ca_holders(ref, body):
+            if _is_injected(body, holder):
+                del holder["caBundle"]
+    return body
+
+
+def _ca_holders(ref: ObjectRef, body: Json) -> list[Json]:
+    holders = []
+    if ref.group_kind in WEBHOOKS:
+        holders = [webhook.get("clientConfig") for webhook in maps(body, "webhooks")]
+    elif ref.group_kind == API_SERVICE:
+        holders = [body.get("spec")]
+    elif ref.group_kind == CRD:
+        holders = [dig(body, "spec", "conversion", "webhook", "clientConfig")]
+    return [holder for holder in holders if isinstance(holder, dict) and "caBundle" in holder]
+
+
+def _is_injected(body: Json, holder: Json) -> bool:
+    annotations = annotations_of(body["metadata"])
+    return holder["caBundle"] in _NO_BUNDLE or any(k.startswith(_INJECTORS) for k in annotations)
+
+
+def _fold_string_data(ref: ObjectRef, body: Json, manifest: Manifest) -> None:
+    """The server tracks no owner for what `stringData` sets, so a dropped key would stay."""
+    data = {}
+    for section in ("data", "stringData"):
+        values = body.pop(section, None) or {}
+        if not isinstance(values, dict):
+            raise InputError(f"{manifest.origin}: {section} of {ref} must be a map")
+        for key, value in values.items():
+            where = f"{manifest.origin}: {section}.{key} of {ref}"
+            if not isinstance(value, str | None):
+                raise InputError(f"{where} must be a string", remedy="Put the value in quotes.")
+            raw = (value or "").encode()
+            if section == "data":
+                try:
+                    raw = base64.b64decode(raw.translate(None, b"\r\n"), validate=True)
+                except binascii.Error:
+                    raise InputError(
+                        f"{where} is not base64", remedy="Encode it, or move it to stringData."
+                    ) from None
+            data[key] = base64.b64encode(raw).decode()
+    if data:
+        body["data"] = data

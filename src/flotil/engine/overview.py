@@ -1,0 +1,58 @@
+"""What `status` and `list` give back."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from flotil.manifests import ObjectRef
+from flotil.readiness import Health, aggregate
+
+
+class Drift(StrEnum):
+    """How a live object stands to what was declared."""
+
+    IN_SYNC = "InSync"
+    DRIFTED = "Drifted"
+    MISSING = "Missing"
+    UNDECLARED = "Undeclared"
+    """It left the manifests, and is kept or not yet pruned."""
+    UNKNOWN = "Unknown"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObjectHealth:
+    """One object of a bundle, as it is now."""
+
+    ref: ObjectRef
+    health: Health
+    drift: Drift
+    message: str = ""
+    source: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BundleSummary:
+    """A bundle's inventory. `updated` is an RFC 3339 time; `locked_by` is empty when idle."""
+
+    cluster: str
+    name: str
+    namespace: str
+    objects: int
+    updated: str
+    locked_by: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BundleStatus:
+    """The health and drift of every object of a bundle."""
+
+    summary: BundleSummary
+    objects: tuple[ObjectHealth, ...]
+
+    @property
+    def health(self) -> Health:
+        """Failed or Unknown if any declared object is, Current if all are, else InProgress."""
+        return aggregate(item.health for item in self.objects if item.drift != Drift.UNDECLARED)
+
+    @property
+    def drifted(self) -> bool:
+        return any(item.drift in (Drift.DRIFTED, Drift.MISSING) for item in self.objects)

@@ -1,0 +1,48 @@
+"""Tell apart the reasons for which the server rejects a write."""
+
+import re
+
+from flotil.kube import ApiError
+from flotil.manifests import Json, dig, maps
+
+# The server has no code for this, so these are its validators' own words. Each match also needs
+# the new object to pass a dry run before anything is deleted.
+_IMMUTABLE = re.compile(
+    r"\bimmutable\b|may not change once set|cannot change roleRef|pod updates may not change"
+    r"|updates to .* are forbidden|may not be changed in an update",
+    re.IGNORECASE,
+)
+_WEBHOOK_DOWN = re.compile(r"failed calling webhook|conversion webhook for .* failed")
+_MISSING = re.compile(r"not found|no \w+ with name \S+ was found")
+
+
+def immutable_fields(error: ApiError) -> list[str]:
+    """The fields that the server says cannot change."""
+    # The offending value comes first and may hold any words; the verdict follows it.
+    verdicts = [cause.message.rpartition('": ')[2].rpartition("}: ")[2] for cause in error.causes]
+    if error.status != 422:
+        return []
+    pairs = zip(error.causes, verdicts, strict=True)
+    return list(dict.fromkeys(cause.field for cause, text in pairs if _IMMUTABLE.search(text)))
+
+
+def webhook_is_down(error: ApiError) -> bool:
+    """A webhook gave no answer, which is not a denial."""
+    return error.status >= 500 and _WEBHOOK_DOWN.search(error.message) is not None
+
+
+def awaits_something_new(error: ApiError) -> bool:
+    """The server has not seen a namespace, kind, role, class or account yet."""
+    return error.status == 404 or (error.status == 403 and bool(_MISSING.search(error.message)))
+
+
+def clashes_only_with(live: Json, error: ApiError) -> bool:
+    """Whether a dry-run creation failed only because the object to be replaced is still there."""
+    if error.reason == "AlreadyExists":
+        return True
+    held = {str(port.get("nodePort")) for port in maps(live, "spec", "ports")}
+    held |= {str(dig(live, "spec", key)) for key in ("clusterIP", "healthCheckNodePort")}
+    return bool(error.causes) and all(
+        "already allocated" in cause.message and held & set(re.findall(r"[\w.:]*\w", cause.message))
+        for cause in error.causes
+    )

@@ -1,0 +1,84 @@
+"""What every part of one run shares."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+
+from flotil.engine.cluster import Cluster
+from flotil.engine.errors import DeadlineError
+from flotil.engine.events import Event
+from flotil.engine.inventory import Store
+from flotil.engine.lock import Lock
+from flotil.engine.marks import BundleId
+from flotil.engine.redaction import Redactor
+from flotil.engine.report import Report
+from flotil.errors import InputError
+from flotil.manifests import ObjectRef
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Options:
+    timeout: float
+    destroy: bool = False
+    wait: bool = True
+    allow_mass_delete: bool = False
+    delete_data: bool = False
+    create_namespace: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.timeout < math.inf:
+            raise InputError(f"the timeout must be a positive number of seconds: {self.timeout}")
+
+
+class Run:
+    """One call of one verb. `phase` finishes the sentence "timed out while ..."."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        me: BundleId,
+        options: Options,
+        on_event: Callable[[Event], object] | None = None,
+    ) -> None:
+        self.client = cluster._client
+        self.cluster = cluster.name
+        self.concurrency = cluster._concurrency
+        self.me = me
+        self.options = options
+        self.store = Store(self.client, me)
+        self.report = Report(cluster.name, me, on_event)
+        self.redactor = Redactor()
+        self.deadline = asyncio.get_running_loop().time() + options.timeout
+        self.phase = "reading the cluster"
+        self.queued_behind: str | None = None
+        self.lock: Lock | None = None
+        self._slots = asyncio.Semaphore(self.concurrency)
+
+    @contextlib.asynccontextmanager
+    async def in_time(self) -> AsyncIterator[None]:
+        """End the block with DeadlineError at the run's deadline."""
+        try:
+            async with asyncio.timeout_at(self.deadline) as limit:
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise DeadlineError(
+                self.cluster,
+                f"timed out after {self.options.timeout:g}s while {self.phase}",
+                remedy="Run it again, or raise --timeout.",
+                retryable=True,
+            ) from None
+
+    @contextlib.asynccontextmanager
+    async def writing(self) -> AsyncIterator[None]:
+        """Wrap each write: it waits for its turn, and is not sent once the lock is lost."""
+        async with self._slots:
+            if self.lock is not None:
+                self.lock.check()
+            yield
+
+    def warn_about(self, ref: ObjectRef) -> Callable[[str], None]:
+        return lambda text: self.report.warn(self.redactor.warning(ref, text))

@@ -1,0 +1,202 @@
+"""Read-only questions: which bundles are here, and how is one of them doing."""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from flotil.engine.causes import find_cause
+from flotil.engine.changes import Action
+from flotil.engine.entries import Entry
+from flotil.engine.errors import BundleNotFoundError, DeadlineError
+from flotil.engine.inventory import CONFIG_MAPS, LOCK, ROLE, SUMMARY
+from flotil.engine.lock import holder_of
+from flotil.engine.managed import fingerprint, holds, other_managers
+from flotil.engine.marks import BundleId, annotations_of
+from flotil.engine.observe import observe
+from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
+from flotil.engine.ownership import describe_owner, may_update
+from flotil.engine.planner import make_work
+from flotil.engine.retention import Autoscalers
+from flotil.engine.run import Options, Run
+from flotil.engine.scene import Scene, read_scene
+from flotil.engine.steps import Step
+from flotil.engine.tasks import each
+from flotil.engine.waiting import judge_object
+from flotil.kube import ApiError, Client, Resource
+from flotil.manifests import Json, Manifest, ObjectRef
+from flotil.readiness import Health, Verdict, has_readiness
+
+
+async def list_bundles(client: Client, namespace: str, options: Options) -> list[BundleSummary]:
+    try:
+        async with asyncio.timeout(options.timeout):
+            listing = await client.list(
+                CONFIG_MAPS, namespace, labels=f"{ROLE}=parent", metadata_only=True
+            )
+    except TimeoutError:
+        message = f"timed out after {options.timeout:g}s while listing inventories"
+        raise DeadlineError(client.name, message, retryable=True) from None
+    summaries = (_summary(client.name, item["metadata"]) for item in listing.items)
+    return sorted(summaries, key=lambda summary: (summary.namespace, summary.name))
+
+
+def _summary(cluster: str, meta: Json) -> BundleSummary:
+    annotations = annotations_of(meta)
+    name, objects, updated = meta["name"], 0, ""
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        stored = msgspec.json.decode(annotations[SUMMARY])
+        name, objects, updated = (
+            str(stored["bundle"]),
+            int(stored["objects"]),
+            str(stored["updated"]),
+        )
+    return BundleSummary(
+        cluster=cluster,
+        name=name,
+        namespace=meta["namespace"],
+        objects=objects,
+        updated=updated,
+        locked_by=holder_of(annotations[LOCK]) if LOCK in annotations else "",
+    )
+
+
+def recorded_drift(entry: Entry, live: Json, me: BundleId) -> tuple[Drift, str]:
+    """Drift as far as metadata shows it: whoever edits a field takes it from our manager."""
+    if not may_update(live, entry, me) and not entry.borrowed:
+        return Drift.DRIFTED, f"it {describe_owner(live, me)}"
+    if not entry.digest:
+        return Drift.UNKNOWN, "its last apply did not finish"
+    if entry.resource_version == live["resourceVersion"]:
+        return Drift.IN_SYNC, ""
+    if not entry.fields or entry.uid != live["uid"]:
+        return Drift.UNKNOWN, "only its manifest can tell whether it has drifted"
+    if entry.fields != fingerprint(live, me.manager):
+        others = ", ".join(other_managers(live, me.manager))
+        return Drift.DRIFTED, "declared fields were changed" + (
+            others and f"; also written by {others}"
+        )
+    return Drift.IN_SYNC, ""
+
+
+def planned_drift(step: Step) -> tuple[Drift, str]:
+    if step.error:
+        return Drift.DRIFTED if step.fields else Drift.UNKNOWN, step.error.detail
+    if step.action is Action.UNCHANGED:
+        return Drift.IN_SYNC, ""
+    if step.action is Action.CREATE:
+        return Drift.MISSING, ""
+    paths = [change.path for change in step.fields]
+    more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
+    return Drift.DRIFTED, f"it differs in {', '.join(paths[:3])}{more}"
+
+
+async def status(run: Run, manifests: list[Manifest] | None) -> BundleStatus:
+    async with run.in_time():
+        scene = await read_scene(run, run.store.read())
+        if scene.inventory.meta is None:
+            raise BundleNotFoundError(
+                run.cluster,
+                f"there is no bundle {run.me.name} in the namespace {run.me.namespace}",
+                remedy="`flotil list` shows the bundles of every namespace; choose one with -n.",
+            )
+        steps = None
+        if manifests is not None:
+            steps = (await make_work(run, scene, manifests, check_creations=False)).steps
+        objects = await _Survey(run, scene, steps).objects()
+    return BundleStatus(summary=_summary(run.cluster, scene.inventory.meta), objects=objects)
+
+
+class _Survey:
+    def __init__(self, run: Run, scene: Scene, steps: dict[ObjectRef, Step] | None) -> None:
+        self._run = run
+        self._scene = scene
+        self._steps = steps
+        self._autoscalers = Autoscalers(run.client, {}, ())
+        self._whole: dict[ObjectRef, Json] = {}
+
+    async def objects(self) -> tuple[ObjectHealth, ...]:
+        run, entries = self._run, self._scene.entries
+        self._served, self._observed = await observe(run, self._scene, {})
+        groups = {(self._served[r], r.namespace) for r in self._observed if self._has_status(r)}
+        await each(groups, self._list_whole, run.concurrency)
+        found = {
+            ref: ObjectHealth(
+                ref=ref,
+                health=Health.NOT_FOUND,
+                drift=Drift.MISSING,
+                message="it has not been applied",
+                source=str(step.target.origin),
+            )
+            for ref, step in (self._steps or {}).items()
+            if ref not in entries
+        }
+
+        async def examine(entry: Entry) -> None:
+            found[entry.ref] = await self._examine(entry)
+
+        await each(entries.values(), examine, run.concurrency)
+        return tuple(found[ref] for ref in sorted(found, key=str))
+
+    def _has_status(self, ref: ObjectRef) -> bool:
+        return has_readiness(*ref.group_kind) and ref not in self._scene.served_crds
+
+    async def _list_whole(self, where: tuple[Resource, str]) -> None:
+        with contextlib.suppress(ApiError):  # Each object is then asked for by name.
+            listing = await self._run.client.list(*where, labels=self._run.me.key)
+            self._whole.update({ObjectRef.of(item): item for item in listing.items})
+
+    async def _examine(self, entry: Entry) -> ObjectHealth:
+        run, ref = self._run, entry.ref
+        live = self._observed.get(ref)
+        try:
+            if isinstance(live, ApiError):
+                raise live
+            verdict, (drift, note) = await self._health(entry, live), await self._drift(entry, live)
+        except ApiError as error:
+            verdict = Verdict(Health.UNKNOWN, message=run.redactor.error(ref, error))
+            drift, note = Drift.UNKNOWN, ""
+        if verdict.health is Health.UNKNOWN and drift is Drift.MISSING:
+            drift = Drift.UNKNOWN
+        message = run.redactor.text("; ".join(filter(None, (verdict.message, note))))
+        return ObjectHealth(
+            ref=ref, health=verdict.health, drift=drift, message=message, source=entry.source
+        )
+
+    async def _health(self, entry: Entry, live: Json | None) -> Verdict:
+        run, ref = self._run, entry.ref
+        if live is None:
+            if unknown := await self._scene.why_unserved(run, entry):
+                return Verdict(Health.UNKNOWN, message=unknown)
+            if entry.outcome == "failed":
+                return Verdict(Health.FAILED, message="it failed, and expired")
+            if entry.outcome:
+                return Verdict(Health.CURRENT, message="it has run, and expired")
+            return Verdict(Health.NOT_FOUND)
+        if not self._has_status(ref):
+            return Verdict(Health.TERMINATING if "deletionTimestamp" in live else Health.CURRENT)
+        obj = self._whole.get(ref) or await run.client.get(
+            self._served[ref], ref.namespace, ref.name
+        )
+        if obj is None:
+            return Verdict(Health.NOT_FOUND)
+        verdict = judge_object(obj)
+        troubled = verdict.health in (Health.IN_PROGRESS, Health.FAILED)
+        if troubled and (cause := await find_cause(run.client, obj)):
+            health = cause.health if verdict.health is Health.IN_PROGRESS else verdict.health
+            return Verdict(health, message=f"{verdict.message}; {cause.message}")
+        return verdict
+
+    async def _drift(self, entry: Entry, live: Json | None) -> tuple[Drift, str]:
+        ref, me = entry.ref, self._run.me
+        if self._steps is not None:
+            return planned_drift(self._steps[ref]) if ref in self._steps else (Drift.UNDECLARED, "")
+        if entry.undeclared:
+            return Drift.UNDECLARED, ""
+        if live is None:
+            return Drift.IN_SYNC if entry.outcome else Drift.MISSING, ""
+        scaled = entry.replicas and not holds(live, me.manager, "spec", "replicas")
+        drift = recorded_drift(entry, live, me)
+        if drift[0] is Drift.IN_SYNC and scaled and not await self._autoscalers.controls(ref, live):
+            return Drift.DRIFTED, "spec.replicas was changed"
+        return drift

@@ -1,0 +1,112 @@
+"""Fit a bundle's manifests to one cluster: API resources, namespaces, digests and order."""
+
+import difflib
+from dataclasses import dataclass
+
+from flotil.engine.dependencies import Needs, find_needs
+from flotil.engine.kinds import API_SERVICE, CONFIG_MAP, JOB, SECRET
+from flotil.engine.managed import digest
+from flotil.engine.marks import BundleId, annotations_of
+from flotil.engine.normalize import normalize
+from flotil.engine.policy import Settings, read_settings
+from flotil.engine.render import declared_resources, place
+from flotil.errors import InputError
+from flotil.kube import Discovery, Resource
+from flotil.manifests import Json, Manifest, ObjectRef, Origin, dig
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Target:
+    """One object as it should be. `resource` is None while its API is unavailable."""
+
+    ref: ObjectRef
+    resource: Resource | None
+    body: Json
+    origin: Origin
+    settings: Settings
+    needs: Needs
+    digest: str
+
+    @property
+    def is_secret(self) -> bool:
+        return self.ref.group_kind == SECRET
+
+    @property
+    def expires(self) -> bool:
+        """Whether it is a Job that the cluster removes once it has finished."""
+        ttl = dig(self.body, "spec", "ttlSecondsAfterFinished")
+        return self.ref.group_kind == JOB and ttl is not None
+
+    def __repr__(self) -> str:
+        return f"<Target {self.ref}>"
+
+
+def fit(manifests: list[Manifest], me: BundleId, discovery: Discovery) -> dict[ObjectRef, Target]:
+    """Raises InputError for whatever is wrong with the manifests themselves."""
+    declared = declared_resources(manifests)
+    resources: dict[tuple[str, str], Resource | None] = {}
+    for manifest in manifests:
+        key = _type_of(manifest)
+        if key not in resources:
+            group, _, version = key[0].rpartition("/")
+            found = declared.get((group, key[1], version)) or discovery.find(group, key[1], version)
+            if found is None and (group, version) not in discovery.broken:
+                raise _unknown_kind(manifest, manifests, discovery)
+            resources[key] = found
+
+    def namespaced(manifest: Manifest) -> bool | None:
+        resource = resources[_type_of(manifest)]
+        return None if resource is None else resource.namespaced
+
+    placed = place(manifests, me.namespace, namespaced)
+    if inventory := placed.get(ObjectRef(*CONFIG_MAP, me.namespace, me.inventory)):
+        raise InputError(
+            f"{inventory.origin}: this ConfigMap is the bundle's own inventory",
+            remedy="Remove it from the manifests.",
+        )
+    needs = find_needs(placed)
+    targets = {}
+    for ref, manifest in placed.items():
+        body = normalize(ref, manifest)
+        targets[ref] = Target(
+            ref=ref,
+            resource=resources[_type_of(manifest)],
+            body=body,
+            origin=manifest.origin,
+            settings=read_settings(body["metadata"], manifest.origin),
+            needs=needs[ref],
+            digest=digest(_without_values(body) if ref.group_kind == SECRET else body),
+        )
+    return targets
+
+
+def _type_of(manifest: Manifest) -> tuple[str, str]:
+    return manifest.body["apiVersion"], manifest.body["kind"]
+
+
+def _without_values(secret: Json) -> Json:
+    """A digest of values could be used to guess them, so a Secret's covers its keys alone."""
+    meta = {**secret["metadata"], "annotations": sorted(annotations_of(secret["metadata"]))}
+    return {**secret, "metadata": meta, "data": sorted(secret.get("data", ()))}
+
+
+def _unknown_kind(
+    manifest: Manifest, manifests: list[Manifest], discovery: Discovery
+) -> InputError:
+    api_version, kind = _type_of(manifest)
+    group, _, version = api_version.rpartition("/")
+    served = discovery.resources()
+    elsewhere = [r.api_version for r in served if r.kind == kind]
+    alike = difflib.get_close_matches(kind, [r.kind for r in served if r.group == group], n=1)
+    service = ObjectRef(*API_SERVICE, "", f"{version}.{group}")
+    if elsewhere:
+        remedy = f"The cluster serves {kind} as {' and '.join(elsewhere)}."
+    elif alike:
+        remedy = f"Did you mean {alike[0]}?"
+    elif any(ObjectRef.of(other.body) == service for other in manifests):
+        remedy = f"Its kinds are unknown until {service} runs. Apply that without them first."
+    else:
+        remedy = "Install its CustomResourceDefinition, or add that to the bundle."
+    return InputError(
+        f"{manifest.origin}: the cluster has no kind {kind} in {api_version}", remedy=remedy
+    )

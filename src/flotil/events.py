@@ -1,0 +1,29 @@
+"""The events that `on_event` receives. Later releases may add more, so match with a default."""
+
+from flotil.engine.events import (
+    Applied,
+    Deleted,
+    Event,
+    Failed,
+    Kept,
+    Planned,
+    Queued,
+    Ready,
+    Released,
+    Waiting,
+    Warned,
+)
+
+__all__ = [
+    "Applied",
+    "Deleted",
+    "Event",
+    "Failed",
+    "Kept",
+    "Planned",
+    "Queued",
+    "Ready",
+    "Released",
+    "Waiting",
+    "Warned",
+]

@@ -1,0 +1,38 @@
+import pytest
+
+import flotil
+from flotil.kube import Client, load_config
+from tests.support.harness import App, Kube, unique
+from tests.support.webhooks import AdmissionServer
+
+
+@pytest.fixture
+async def cluster(flotil_sandbox):
+    async with flotil.connect(kubeconfig=flotil_sandbox.kubeconfig) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def kube(flotil_sandbox, flotil_namespace):
+    async with Client(load_config(flotil_sandbox.kubeconfig)) as client:
+        someone = Kube(client, flotil_sandbox, flotil_namespace)
+        yield someone
+        await someone.clean_up()
+
+
+@pytest.fixture
+def app(cluster, kube):
+    return App(cluster, kube, "shop", kube.namespace)
+
+
+@pytest.fixture
+def group():
+    """An API group of this test's own."""
+    return f"{unique()}.example.test"
+
+
+@pytest.fixture
+async def admission(tmp_path):
+    server = AdmissionServer(tmp_path)
+    yield server
+    await server.stop()

@@ -1,0 +1,70 @@
+"""Published applications, unedited, each on an empty cluster of its own."""
+
+import pytest
+
+import flotil
+from flotil import Action
+from flotil.kube import Client, load_config
+from flotil.sandbox import running
+from tests.support.harness import DATA, Kube, eventually, needs_data
+
+pytestmark = needs_data
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    with running(1) as empty:
+        yield empty
+
+
+async def everything(client):
+    """Each object on the cluster, but for those that come and go by themselves."""
+    found = set()
+    for resource in (await client.discover()).resources():
+        if {"list", "delete"} <= resource.verbs and resource.kind not in ("Event", "Lease"):
+            listing = await client.list(resource, metadata_only=True)
+            metas = [item["metadata"] for item in listing.items]
+            found |= {(resource.kind, meta.get("namespace"), meta["name"]) for meta in metas}
+    return found
+
+
+@pytest.mark.parametrize(
+    ("name", "namespace", "count"),
+    [
+        ("kube-prometheus", "monitoring", 131),
+        ("ingress-nginx", None, 19),
+        ("online-boutique", None, 35),
+    ],
+)
+async def test_life_cycle(sandbox, name, namespace, count):
+    bundle = flotil.Bundle.from_path(DATA / "manifests" / name, name=name, namespace=namespace)
+    async with (
+        flotil.connect(kubeconfig=sandbox.kubeconfig) as cluster,
+        Client(load_config(sandbox.kubeconfig)) as client,
+    ):
+        kube = Kube(client, sandbox, "default")
+        before = await everything(client)
+
+        async with kube.audit() as requests:
+            plan = await flotil.plan(bundle, cluster)
+        assert (plan.errors, len(plan.select(Action.CREATE)), requests.writes) == ((), count, [])
+
+        assert (await flotil.apply(bundle, cluster, timeout=120)).stats.created == count
+
+        async with kube.audit() as requests:
+            plan = await flotil.plan(bundle, cluster)
+            again = await flotil.apply(bundle, cluster, timeout=120)
+        assert (plan.errors, plan.has_changes) == ((), False)
+        assert again.stats.unchanged == count
+        assert requests.all
+        assert requests.writes == []
+        # An APIService has a status and no generation, so metadata cannot clear it.
+        assert [request for request in requests.dry_runs if "apiservices" not in request] == []
+
+        destroyed = await flotil.destroy(name, cluster, namespace=namespace, timeout=120)
+        assert destroyed.stats.kept == 0
+
+        async def nothing_is_left():
+            return await everything(client) <= before
+
+        await eventually(nothing_is_left, seconds=60)
