@@ -60,14 +60,15 @@ def apply(shop, *names, **data):
 
 def test_a_bundle_from_preview_to_destroy(shop, kubectl, flotil_namespace):
     preview = run("diff", *shop, "-f", "-", stdin=config_maps("a", "b", k="1"))
-    assert (preview.returncode, preview.stderr) == (1, "")
+    assert preview.returncode == 1
     assert preview.stdout.endswith(": 2 to create\n")
 
     first = apply(shop, "a", "b", k="1")
     assert "2 created" in first.stdout
     assert f"ConfigMap/{flotil_namespace}/a created" in first.stderr
     again = apply(shop, "a", "b", k="1")
-    assert ("2 unchanged" in again.stdout, again.stderr) == (True, "")
+    assert "2 unchanged" in again.stdout
+    assert "ConfigMap" not in again.stderr
     assert run("diff", *shop, "-f", "-", stdin=config_maps("a", "b", k="1")).returncode == 0
 
     edit = config_maps("a", k="2")
@@ -169,7 +170,9 @@ def test_list_falls_back_to_the_contexts_namespace(shop, kubectl, flotil_namespa
     found = document("list", *limited)
     assert [item["name"] for item in found["clusters"][0]["bundles"]] == ["shop"]
     assert flotil_namespace in found["warnings"][0]["message"]
-    assert document("list", *limited, "-n", "default", status=3)["warnings"] == []
+    refused = document("list", *limited, "-n", "default", status=3)
+    assert refused["warnings"] == []
+    assert refused["errors"][0]["message"].startswith(refused["clusters"][0]["name"] + ": ")
 
 
 def test_a_timeout_names_what_was_awaited(shop, stuck):

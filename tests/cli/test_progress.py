@@ -49,7 +49,8 @@ def test_only_the_first_failures_are_named_and_without_their_cause():
     errors = [ApplyError("prod", ref(f"n{n}"), "denied") for n in range(100)]
     progress = follow(outcome, *((events.Failed, {"error": error}) for error in errors))
     assert outcome.err.file.text.splitlines() == [f"ConfigMap/shop/n{n} failed" for n in range(5)]
-    assert progress.errors == errors
+    progress.on_event(events.Ready(cluster="prod", ref=ref("n0")))
+    assert progress.errors == errors[1:]
 
 
 async def test_the_panel_shows_counts_and_waits_as_plain_text():

@@ -8,7 +8,13 @@ from flotil.cli.views.errors import error_lines
 from flotil.cli.views.overview import bundle_lines, status_lines
 from flotil.cli.views.results import result_lines
 from flotil.engine.changes import Action
-from flotil.engine.errors import ApplyError, OwnershipError, SkipError
+from flotil.engine.errors import (
+    ApplyError,
+    DeadlineError,
+    MassDeleteError,
+    OwnershipError,
+    SkipError,
+)
 from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
 from flotil.engine.result import Actuation, ObjectStatus, Result, Stats, Strategy
 from flotil.errors import ClusterError, InputError
@@ -36,7 +42,7 @@ def test_a_thousand_conflicts_take_a_few_lines_and_hide_no_other_error():
     assert texts(error_lines([*conflicts, other])) == [
         *(f"error: prod: ConfigMap/shop/cm-{n} belongs to bundle blog" for n in range(3)),
         "  ... and 997 more like these; -o json lists them all",
-        "  Rename it.",
+        "  hint: Rename it.",
         "error: prod: cannot apply ConfigMap/shop/odd: denied",
     ]
 
@@ -48,7 +54,7 @@ def test_causes_come_before_skips_and_nothing_is_said_twice():
         "error: prod: cannot apply ConfigMap/shop/a: too big",
         "error: prod: cannot apply ConfigMap/shop/b: denied",
         "  by policy",
-        "  Fix it.",
+        "  hint: Fix it.",
         "error: prod: skipped ConfigMap/shop/c: needs a",
     ]
 
@@ -120,6 +126,16 @@ def test_a_result_lists_what_was_kept():
         "ConfigMap/shop/a kept: data",
         "prod: bundle shop/web: 1 deleted, 1 kept (1.2s)",
     ]
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [(MassDeleteError, ": refused, and no object was changed"), (DeadlineError, " failed")],
+)
+def test_only_a_refusal_is_said_to_have_changed_nothing(error, said):
+    pending = ObjectStatus(ref=ref("a"), action=Action.CREATE, strategy=Strategy.APPLY)
+    failed = result(pending, errors=(error("prod", "no"),))
+    assert texts(result_lines(failed)) == [f"prod: bundle shop/web{said}"]
 
 
 def test_status_explains_only_what_is_wrong():

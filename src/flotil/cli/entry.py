@@ -60,7 +60,7 @@ def _usage_error(error: Any) -> UsageError:
     if "unexpected extra argument" in message:
         # A stray argument may be a URL with a token in it.
         message = re.sub(r"://\S+", "://...", message)
-        remedy = f"Every value follows a flag, as in `--name shop -f a.yaml -f b.yaml`. {remedy}"
+        remedy = "Each value needs its flag, as in `--name shop -f a.yaml -f b.yaml`."
     return UsageError(message, remedy=remedy)
 
 

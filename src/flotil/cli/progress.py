@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from flotil.cli.report import Report
 from flotil.cli.terminal import Line, Style
+from flotil.cli.views.plans import plan_totals
 from flotil.engine import events
 from flotil.engine.changes import Action
 from flotil.engine.errors import ObjectError, SkipError, WaitTimeoutError
@@ -32,6 +33,7 @@ class Tally:
     to_delete: int = 0
     counts: Counter[str] = field(default_factory=Counter)
     awaited: dict[ObjectRef, str] = field(default_factory=dict)
+    failed: dict[ObjectRef, FlotilError] = field(default_factory=dict)
     lock_holder: str = ""
     started: float = field(default_factory=time.monotonic)
 
@@ -51,12 +53,14 @@ class Tally:
                 self._settle(ref, "applied")
             case events.Ready(ref=ref):
                 self._settle(ref, "ready")
+                self.failed.pop(ref, None)
             case events.Deleted(ref=ref):
                 self._settle(ref, "deleted")
             case events.Kept(ref=ref) | events.Released(ref=ref):
                 self._settle(ref, "left")
-            case events.Failed(error=ObjectError(ref=ref)):
-                self._settle(ref, "failed")
+            case events.Failed(error=ObjectError(ref=ref) as error):
+                self.awaited.pop(ref, None)
+                self.failed[ref] = error
 
     def _settle(self, ref: ObjectRef, outcome: str) -> None:
         self.counts[outcome] += 1
@@ -67,8 +71,8 @@ class Tally:
             return f"waiting for the lock, held by {self.lock_holder}"
         totals = {"applied": self.to_apply, "ready": self.to_apply, "deleted": self.to_delete}
         parts = [f"{self.counts[word]}/{total} {word}" for word, total in totals.items() if total]
-        if self.counts["failed"]:
-            parts.append(f"{self.counts['failed']} failed")
+        if self.failed:
+            parts.append(f"{len(self.failed)} failed")
         return ", ".join(parts)
 
 
@@ -79,9 +83,15 @@ class Progress:
         self._panel: Panel | None = None
         self._foreseen: set[str] = set()
         self._named = 0
-        self.errors: list[FlotilError] = []
+        self.has_begun = False
+
+    @property
+    def errors(self) -> list[FlotilError]:
+        """What has failed so far and not recovered: all that an interrupted run has to show."""
+        return list(self._tally.failed.values())
 
     def on_event(self, event: events.Event) -> None:
+        self.has_begun = True
         line = self._line(event)
         self._tally.update(event)
         if self._report.err.can_redraw and self._panel is None and _takes_time(event):
@@ -111,7 +121,8 @@ class Progress:
         match event:
             case events.Planned(plan=plan):
                 self._foreseen = {error.message for error in plan.errors}
-                return Line(f"{event.cluster}: {event}", prose=True) if plan.has_changes else None
+                said = f"{event.cluster}: plan: {plan_totals(plan)}"
+                return Line(said, prose=True) if plan.has_changes else None
             case events.Applied(outcome=outcome):
                 return None if outcome == "unchanged" else Line(str(event), _STYLES[outcome])
             case events.Deleted():
@@ -119,9 +130,9 @@ class Progress:
             case events.Queued() | events.Waiting():
                 return None if live else Line(str(event), "dim")
             case events.Ready(ref=ref):
-                return Line(str(event)) if ref in self._tally.awaited else None
+                mentioned = ref in self._tally.awaited or ref in self._tally.failed
+                return Line(str(event)) if mentioned else None
             case events.Failed(error=error):
-                self.errors.append(error)
                 return self._failure(error)
             case events.Kept() | events.Warned():
                 return None
@@ -139,5 +150,5 @@ class Progress:
 
 def _takes_time(event: events.Event) -> bool:
     if isinstance(event, events.Planned):
-        return event.plan.has_changes
+        return event.plan.has_changes and not event.plan.errors
     return isinstance(event, events.Queued | events.Waiting)

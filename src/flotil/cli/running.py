@@ -1,5 +1,6 @@
 """Call the library on a cluster, and file whatever goes wrong there under that cluster."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
@@ -16,24 +17,32 @@ from flotil.engine.result import Result, RunError
 from flotil.errors import ClusterError, FlotilError
 
 _T = TypeVar("_T")
+_LONGEST_SILENCE = 5.0
 
 
 def on_cluster(
     report: Report,
     cluster: Cluster,
     work: Callable[[], Awaitable[_T]],
-    on_stop: Callable[[], None] = lambda: None,
+    progress: Progress | None = None,
 ) -> _T | None:
     """The work's value, or None once the cluster's failure is in the report."""
 
+    def break_silence() -> None:
+        if not (progress and progress.has_begun):
+            report.err.say(f"{cluster.name}: still reading the cluster...", "dim")
+
     async def connected() -> _T:
+        asyncio.get_running_loop().call_later(_LONGEST_SILENCE, break_silence)
         async with cluster:
             return await work()
 
     report.include(cluster.name)
     try:
-        return interrupts.run(connected, on_stop)
+        return interrupts.run(connected, progress.on_stop if progress else lambda: None)
     except ClusterError as error:
+        if not error.message.startswith(f"{cluster.name}: "):
+            error.message = f"{cluster.name}: {error.message}"
         report.fail(error, cluster.name)
         return None
 
@@ -54,7 +63,7 @@ def converge(
             progress.close()
 
     try:
-        on_cluster(report, cluster, work, progress.on_stop)
+        on_cluster(report, cluster, work, progress)
     except KeyboardInterrupt:
         record(report, cluster.name, progress.errors, ())
         raise

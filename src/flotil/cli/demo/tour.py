@@ -14,7 +14,7 @@ from flotil.sandbox import running
 from flotil.sandbox.binaries import ASSETS_VARIABLE
 
 _CLUSTERS = ("dev", "staging", "prod")
-_SHOP = "--name shop -n shop"
+_SHOP = "--name store -n shop"
 _APPLY = f"flotil apply {_SHOP} -f shop/"
 _DIFF = f"flotil diff {_SHOP} -f shop/"
 _KINDS = "deploy,svc,cm,secret,sa,job,cronjob,netpol"
@@ -91,7 +91,7 @@ def _apply(stage: Stage) -> None:
 
 def _look(stage: Stage) -> None:
     stage.step("Look", "Each cluster keeps its own record, so these need no manifests.")
-    check("shop" in stage.show("flotil list --context prod"), "list should show the bundle")
+    check("store" in stage.show("flotil list --context prod"), "list should show the bundle")
     said = stage.show(f"flotil status {_SHOP} --context prod")
     check("Current, 14 objects, no drift" in said, "status should find everything in order")
 

@@ -26,7 +26,10 @@ def error_lines(errors: Sequence[FlotilError]) -> Iterator[Line]:
     for remedy, sharing in by_remedy.items():
         for group in sharing:
             yield from _group(group)
-        yield from (Line(f"  {text}", prose=True) for text in remedy.splitlines())
+        if remedy:
+            first, *more = remedy.splitlines()
+            yield Line(f"  hint: {first}", prose=True)
+            yield from (Line(f"  {text}") for text in more)
     if rest := sum(map(len, groups[_MOST_KINDS:])):
         yield Line(f"... and {counted(rest, 'more error')}; -o json lists them all", "red")
 

@@ -41,7 +41,8 @@ def plan_lines(plan: Plan, *, full: bool = False) -> Iterator[Line]:
         yield Line()
     if names_only:
         yield Line("Add --full to see the content of the new objects.", "dim")
-    yield Line(_summary(plan), "bold")
+    title = bundle_title(plan.cluster, plan.namespace, plan.bundle)
+    yield Line(f"{title}: {plan_totals(plan)}", "bold")
 
 
 def _heading(change: Change) -> Iterator[Line]:
@@ -70,8 +71,8 @@ def _narrowed(line: Line) -> Line:
     return Line(f"{line.text[:_CREATION_WIDTH]}... (--full shows the rest)", line.style)
 
 
-def _summary(plan: Plan) -> str:
+def plan_totals(plan: Plan) -> str:
     parts = [str(plan)] if plan.changes or not plan.errors else []
     if plan.errors:
         parts.append(counted(len(plan.errors), "error"))
-    return f"{bundle_title(plan.cluster, plan.namespace, plan.bundle)}: {', '.join(parts)}"
+    return ", ".join(parts)
