@@ -1,8 +1,10 @@
 import pytest
 
 import flotil
+from flotil.engine import lock
 from flotil.kube import Client, load_config
 from tests.support.harness import App, Kube, unique
+from tests.support.relay import relayed
 from tests.support.webhooks import AdmissionServer
 
 
@@ -36,3 +38,16 @@ async def admission(tmp_path):
     server = AdmissionServer(tmp_path)
     yield server
     await server.stop()
+
+
+@pytest.fixture
+async def relay(flotil_sandbox):
+    async with relayed(flotil_sandbox) as started:
+        yield started
+
+
+@pytest.fixture
+def quick_lock(monkeypatch):
+    """The lock's times, in proportion but shorter."""
+    for name in ("EXPIRY", "HOLD", "RENEW"):
+        monkeypatch.setattr(lock, name, getattr(lock, name) / 5)

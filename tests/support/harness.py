@@ -123,7 +123,8 @@ class Kube:
         end = await self._mark(log)
         lines = log.read_bytes()[start:end].splitlines()
         events = map(json.loads, lines)
-        requests.all = [e for e in events if e.get("userAgent", "").startswith("flotil/")]
+        ours = [event for event in events if event.get("userAgent", "").startswith("flotil/")]
+        requests.all = ours[:-1]  # The last is the mark.
 
     async def _mark(self, log):
         marker, start = unique("mark"), log.stat().st_size

@@ -26,7 +26,7 @@ SERVER_METADATA = frozenset(
     }
 )
 _PLAIN_KEY = re.compile(r"[\w-]+")
-_OPEN_IN_SECRETS = re.compile(r"type$|immutable$|metadata\.(labels|finalizers|ownerReferences)\b")
+_OPEN_IN_SECRETS = re.compile(r"metadata\.(labels|finalizers|ownerReferences)\b")
 
 
 def content(obj: Json, *, status: bool = False) -> Json:
@@ -118,7 +118,8 @@ def _join(path: str, key: str) -> str:
 
 def _masked(change: FieldChange) -> FieldChange:
     """Annotations are masked like data, since tools copy values into them."""
-    if _OPEN_IN_SECRETS.match(change.path):
+    scalar = not any(isinstance(side, dict | list) for side in (change.before, change.after))
+    if _OPEN_IN_SECRETS.match(change.path) or (scalar and change.path in ("type", "immutable")):
         return change
     if change.op == "change":
         return replace(change, before=f"{MASK} (before)", after=f"{MASK} (after)")

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 Location: TypeAlias = tuple[str | int, ...]
 
-# Quoted text is left alone. A dotted name may hold '-' and '/', and dots behind a backslash.
+# Quoted text and numbers are left alone. A dotted name may hold '-', '/' and escaped dots.
 _NAME_OR_TEXT = re.compile(
-    r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?<![\s=<>(][0-9])(\.\.?)((?:\\.|[\w/-])+)"""
+    r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\d+\.\d+|(\.\.?)((?:\\.|[\w/-])+)"""
 )
 
 

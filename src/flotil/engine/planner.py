@@ -93,7 +93,8 @@ async def make_work(
     run: Run, scene: Scene, manifests: list[Manifest], *, check_creations: bool
 ) -> Work:
     """`check_creations` dry-runs new objects too, which only a preview gains by."""
-    return await _Planner(run, scene, fit(manifests, run.me, scene.discovery)).work(check_creations)
+    targets = fit(manifests, run.me, scene.discovery, scene.entries)
+    return await _Planner(run, scene, targets).work(check_creations)
 
 
 def ownership_error(run: Run, step: Step) -> OwnershipError:

@@ -2,7 +2,7 @@
 
 import re
 
-from flotil.kube import ApiError
+from flotil.kube import ApiError, Cause
 from flotil.manifests import Json, dig, maps
 
 # The server has no code for this, so these are its validators' own words. Each match also needs
@@ -18,12 +18,15 @@ _MISSING = re.compile(r"not found|no \w+ with name \S+ was found")
 
 def immutable_fields(error: ApiError) -> list[str]:
     """The fields that the server says cannot change."""
-    # The offending value comes first and may hold any words; the verdict follows it.
-    verdicts = [cause.message.rpartition('": ')[2].rpartition("}: ")[2] for cause in error.causes]
-    if error.status != 422:
-        return []
-    pairs = zip(error.causes, verdicts, strict=True)
-    return list(dict.fromkeys(cause.field for cause, text in pairs if _IMMUTABLE.search(text)))
+    causes = error.causes if error.status == 422 else ()
+    return list(dict.fromkeys(c.field for c in causes if _IMMUTABLE.search(_verdict(c))))
+
+
+def _verdict(cause: Cause) -> str:
+    """A cause's message without the offending value, which comes first and may hold any words."""
+    if cause.reason == "FieldValueForbidden":
+        return cause.message.partition("\n")[0]
+    return cause.message.rpartition('": ')[2].rpartition("}: ")[2]
 
 
 def webhook_is_down(error: ApiError) -> bool:

@@ -1,6 +1,7 @@
 """Fit a bundle's manifests to one cluster: API resources, namespaces, digests and order."""
 
 import difflib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from flotil.engine.dependencies import Needs, find_needs
@@ -41,8 +42,12 @@ class Target:
         return f"<Target {self.ref}>"
 
 
-def fit(manifests: list[Manifest], me: BundleId, discovery: Discovery) -> dict[ObjectRef, Target]:
+def fit(
+    manifests: list[Manifest], me: BundleId, discovery: Discovery, listed: Iterable[ObjectRef]
+) -> dict[ObjectRef, Target]:
     """Raises InputError for whatever is wrong with the manifests themselves."""
+    # While an API is down, only the inventory knows the scope of its kinds.
+    scopes = {ref.group_kind: bool(ref.namespace) for ref in listed}
     declared = declared_resources(manifests)
     resources: dict[tuple[str, str], Resource | None] = {}
     for manifest in manifests:
@@ -56,7 +61,7 @@ def fit(manifests: list[Manifest], me: BundleId, discovery: Discovery) -> dict[O
 
     def namespaced(manifest: Manifest) -> bool | None:
         resource = resources[_type_of(manifest)]
-        return None if resource is None else resource.namespaced
+        return resource.namespaced if resource else scopes.get(ObjectRef.of(manifest.body)[:2])
 
     placed = place(manifests, me.namespace, namespaced)
     if inventory := placed.get(ObjectRef(*CONFIG_MAP, me.namespace, me.inventory)):

@@ -75,8 +75,9 @@ class Waiter:
         quiet_until = time.monotonic()
         if awaited.created and "status" in awaited.resource.subresources:
             quiet_until += STATUS_GRACE
-        if awaited.reply is not None and _is_settled(awaited.verdict(), quiet_until):
-            return awaited.verdict()
+        verdict = awaited.verdict()
+        if verdict.health is Health.CURRENT and _is_settled(verdict, quiet_until):
+            return verdict
         awaited.subject = awaited.subject or self._tracker.subject(
             awaited.resource, awaited.ref, awaited.uid, awaited.reply
         )

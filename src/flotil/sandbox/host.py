@@ -20,7 +20,10 @@ def require_extra(module: str) -> None:
     if importlib.util.find_spec(module) is None:
         raise InputError(
             f"the sandbox needs the module {module}, which comes with flotil's sandbox extra",
-            remedy="Install it: pip install 'flotil[sandbox]'",
+            remedy="Install flotil again with it, from wherever you got it:\n"
+            "  pip install '.[sandbox]'                        # in a clone\n"
+            "  pip install 'flotil-VERSION-py3-none-any.whl[sandbox]'\n"
+            "  pip install 'flotil[sandbox] @ git+URL'",
         )
 
 

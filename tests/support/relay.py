@@ -1,0 +1,75 @@
+"""An HTTP relay on loopback, in front of the sandbox, where a test can spoil chosen requests."""
+
+import contextlib
+import ssl
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from flotil import Cluster
+from flotil.kube import Config, load_config
+
+
+class Relay:
+    """`intercept(request, forward)` gives the response; `forward()` gets the real one."""
+
+    def __init__(self, config, session):
+        self._config, self._session = config, session
+        self.intercept = lambda request, forward: forward()
+        self.cluster = None
+
+    async def handle(self, request):
+        body = await request.read()
+
+        async def forward():
+            headers = {
+                k: request.headers[k]
+                for k in ("Accept", "Content-Type", "User-Agent")
+                if k in request.headers
+            }
+            headers["Authorization"] = f"Bearer {self._config.token}"
+            url = URL(self._config.server + request.raw_path, encoded=True)
+            async with self._session.request(
+                request.method, url, data=body or None, headers=headers
+            ) as real:
+                if "watch" not in request.query:
+                    return web.Response(
+                        status=real.status,
+                        body=await real.read(),
+                        headers={"Content-Type": real.headers["Content-Type"]},
+                    )
+                stream = web.StreamResponse(status=real.status)
+                await stream.prepare(request)
+                async for chunk in real.content.iter_any():
+                    await stream.write(chunk)
+                return stream
+
+        return await self.intercept(request, forward)
+
+
+def hang_up(request):
+    request.transport.abort()
+    return web.Response()
+
+
+def is_write(request):
+    return request.method != "GET" and "dryRun" not in request.query
+
+
+@contextlib.asynccontextmanager
+async def relayed(sandbox):
+    config = load_config(sandbox.kubeconfig)
+    trust = ssl.create_default_context(cadata=config.ca_data.decode())
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trust)) as session:
+        relay = Relay(config, session)
+        server = web.Server(relay.handle, handler_cancellation=True)
+        runner = web.ServerRunner(server, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        address = f"http://127.0.0.1:{runner.addresses[0][1]}"
+        try:
+            async with Cluster(Config(name="relayed", server=address), 64) as relay.cluster:
+                yield relay
+        finally:
+            await runner.cleanup()
