@@ -75,13 +75,20 @@ class Stage:
         lines: list[str] = []
         for line in process.stdout:
             if head is None or len(lines) < head:
-                self._out.write(line)
+                self._echo(line)
             lines.append(line)
         if head is not None and len(lines) > head:
             if hidden := len(lines) - head - 1:
                 self._out.print([Line(f"[the demo leaves out {hidden} lines]", "dim")])
-            self._out.write(lines[-1])
+            self._echo(lines[-1])
         return lines
+
+    def _echo(self, line: str) -> None:
+        if _COLOUR.search(line):
+            self._out.write(line)
+        else:
+            # The command wrote to a pipe, so it could not fit its lines to the terminal.
+            self._out.say(line.removesuffix("\n"))
 
     @contextlib.contextmanager
     def _started(self, command: str) -> Iterator["subprocess.Popen[str]"]:
