@@ -16,9 +16,9 @@ from flotil.engine.judge import decide, over_budget
 from flotil.engine.marks import BundleId
 from flotil.engine.order import Tier, tier, waves
 from flotil.engine.ownership import may_update
-from flotil.engine.paths import check_path, locate
 from flotil.engine.policy import protection
 from flotil.manifests import manifests_from_objects
+from flotil.manifests.paths import check_path, locate
 from flotil.readiness import is_builtin
 from tests.support import objects as o
 

@@ -4,9 +4,9 @@ import difflib
 from dataclasses import dataclass
 
 from flotil.engine.marks import annotations_of, labels_of
-from flotil.engine.paths import check_path
 from flotil.errors import InputError
 from flotil.manifests import Json, Origin
+from flotil.manifests.paths import check_path
 
 PREFIX = "flotil.dev/"
 POLICY = PREFIX + "policy"

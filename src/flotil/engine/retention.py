@@ -12,11 +12,11 @@ from typing import Any
 from flotil.engine import kinds
 from flotil.engine.managed import holds
 from flotil.engine.marks import BundleId
-from flotil.engine.paths import Location, locate
 from flotil.engine.steps import Step
 from flotil.engine.targets import Target
 from flotil.kube import ApiError, Client, Resource
 from flotil.manifests import Json, ObjectRef, dig, maps
+from flotil.manifests.paths import Location, locate
 
 _AUTOSCALERS = Resource("autoscaling", "v2", kinds.AUTOSCALER[1], "horizontalpodautoscalers", True)
 

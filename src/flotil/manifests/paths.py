@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from flotil.errors import InputError
-from flotil.manifests import Json
+from flotil.manifests.objects import Json
 
 if TYPE_CHECKING:
     from jsonpath import CompoundJSONPath, JSONPath

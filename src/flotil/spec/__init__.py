@@ -1,0 +1,1 @@
+"""The Bundle file: its types, its reader and its JSON Schema."""
