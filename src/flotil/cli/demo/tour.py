@@ -1,7 +1,5 @@
 """The demo's script. Effects are checked with kubectl, never by flotil's own word alone."""
 
-import importlib.util
-import os
 import shutil
 import tempfile
 import time
@@ -9,9 +7,8 @@ from pathlib import Path
 
 from flotil.cli.demo.stage import Stage, check
 from flotil.cli.terminal import Line, Stream
-from flotil.errors import InputError
 from flotil.sandbox import running
-from flotil.sandbox.binaries import ASSETS_VARIABLE
+from flotil.sandbox.host import require_extra
 
 _CLUSTERS = ("dev", "staging", "prod")
 _SHOP = "--name store -n shop"
@@ -22,7 +19,7 @@ _PASSWORD = "made-up-for-the-demo"
 
 
 def give_tour(out: Stream) -> None:
-    _require_extra()
+    require_extra("cryptography")
     started = time.monotonic()
     out.say(f"Starting three Kubernetes control planes: {', '.join(_CLUSTERS)}.", "bold")
     out.print(
@@ -49,18 +46,6 @@ def give_tour(out: Stream) -> None:
             Line("  flotil diff --name mine -f path/to/manifests/"),
         ]
     )
-
-
-def _require_extra() -> None:
-    needed = ["cryptography"] if os.environ.get(ASSETS_VARIABLE) else ["cryptography", "rattler"]
-    if not all(map(importlib.util.find_spec, needed)):
-        raise InputError(
-            "the demo needs flotil's sandbox extra, which is not installed",
-            remedy="Install flotil again with it, from wherever you got it:\n"
-            "  pip install '.[sandbox]'                        # in a clone\n"
-            "  pip install 'flotil-VERSION-py3-none-any.whl[sandbox]'\n"
-            "  pip install 'flotil[sandbox] @ git+URL'",
-        )
 
 
 def _copy_shop(folder: Path) -> None:
