@@ -7,9 +7,11 @@ from flotil.engine.events import (
     Failed,
     Kept,
     Planned,
+    Progress,
     Queued,
     Ready,
     Released,
+    Skipped,
     Waiting,
     Warned,
 )
@@ -21,9 +23,11 @@ __all__ = [
     "Failed",
     "Kept",
     "Planned",
+    "Progress",
     "Queued",
     "Ready",
     "Released",
+    "Skipped",
     "Waiting",
     "Warned",
 ]

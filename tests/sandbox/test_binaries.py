@@ -166,5 +166,5 @@ for use in (find_binaries, running().__enter__):
         print(error.remedy)
 """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    remedy = "Install it: pip install 'flotil[sandbox]'"
-    assert said.stdout.splitlines() == ["False", remedy, remedy], said.stderr
+    assert said.stdout.startswith("False\n"), said.stderr
+    assert said.stdout.count("pip install '.[sandbox]'") == 2

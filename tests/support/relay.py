@@ -69,7 +69,9 @@ async def relayed(sandbox):
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         address = f"http://127.0.0.1:{runner.addresses[0][1]}"
         try:
-            async with Cluster(Config(name="relayed", server=address), 64) as relay.cluster:
+            async with Cluster(
+                lambda _: Config(name="relayed", server=address), None, 64
+            ) as relay.cluster:
                 yield relay
         finally:
             await runner.cleanup()

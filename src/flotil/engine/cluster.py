@@ -1,7 +1,8 @@
 """A connection to one cluster, passed explicitly to everything that needs it."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from flotil.errors import InputError
@@ -14,8 +15,11 @@ _SPARE_REQUESTS = 2
 class Cluster:
     """One kubeconfig context. Get it from `connect` and open it with `async with`."""
 
-    def __init__(self, config: Config, concurrency: int) -> None:
-        self._config = config
+    def __init__(
+        self, load: Callable[[str | None], Config], context: str | None, concurrency: int
+    ) -> None:
+        self._load = load
+        self._config = load(context)
         self._concurrency = concurrency
         self._open: Client | None = None
 
@@ -34,6 +38,10 @@ class Cluster:
         if self._open is None:
             raise RuntimeError("open the cluster first: async with flotil.connect() as cluster")
         return self._open
+
+    def _sibling(self, context: str) -> "Cluster":
+        """Another context of the same kubeconfig, as the same user."""
+        return Cluster(self._load, context, self._concurrency)
 
     async def __aenter__(self) -> Self:
         if self._open is not None:
@@ -64,5 +72,5 @@ def connect(
     """
     if concurrency < 1:
         raise InputError(f"concurrency must be at least 1, not {concurrency}")
-    config = load_config(kubeconfig, context, as_user=as_user, as_groups=as_groups)
-    return Cluster(config, concurrency)
+    load = functools.partial(load_config, kubeconfig, as_user=as_user, as_groups=as_groups)
+    return Cluster(load, context, concurrency)

@@ -46,6 +46,18 @@ class MassDeleteError(BundleError):
     code = "mass-delete"
 
 
+class CheckError(BundleError):
+    """A readiness check of the bundle failed."""
+
+    code = "readiness-check"
+
+
+class ExportError(BundleError):
+    """An export cannot be read."""
+
+    code = "export"
+
+
 class ObjectError(BundleError):
     """A failure of the object `ref`. `detail` is the cause alone."""
 

@@ -58,6 +58,27 @@ class Waiting(Event):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Progress(Event):
+    """The run waits for something other than one of its objects, such as a check or an export."""
+
+    message: str
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Skipped(Event):
+    """A declared object is left as it is, by its policy or at its own request."""
+
+    ref: ObjectRef
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.ref} skipped: {self.reason}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Ready(Event):
     """The object is ready. Kinds that are ready once they exist send this too."""
 

@@ -1,5 +1,6 @@
 """Follow a run: send its events, and gather its result."""
 
+import copy
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -29,6 +30,21 @@ class Report:
         self.statuses: dict[ObjectRef, ObjectStatus] = {}
         self.errors: list[FlotilError] = []
         self.warnings: dict[str, None] = {}
+        self.exports: dict[str, Any] = {}
+        self._elsewhere: list[Report] = []
+        self._progress: set[str] = set()
+
+    def for_cluster(self, cluster: str) -> "Report":
+        """For objects on another cluster. They join this report's errors and result."""
+        other = copy.copy(self)
+        other._cluster, other.statuses, other._elsewhere = cluster, {}, []
+        self._elsewhere.append(other)
+        return other
+
+    def progress(self, message: str) -> None:
+        if message not in self._progress:
+            self._progress.add(message)
+            self._emit(events.Progress(cluster=self._cluster, message=message))
 
     def queued(self, holder: str) -> None:
         self._emit(events.Queued(cluster=self._cluster, holder=holder))
@@ -56,7 +72,7 @@ class Report:
 
     def ready(self, ref: ObjectRef, message: str = "") -> None:
         if self.statuses[ref].reconcile is Reconcile.FAILED:  # It has recovered.
-            self.errors = [e for e in self.errors if getattr(e, "ref", None) != ref]
+            self.errors[:] = [e for e in self.errors if getattr(e, "ref", None) != ref]
         self._set(ref, reconcile=Reconcile.SUCCEEDED, message=message)
         self._emit(events.Ready(cluster=self._cluster, ref=ref))
 

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import copy
 import math
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from flotil.engine.cluster import Cluster
 from flotil.engine.errors import DeadlineError
@@ -16,6 +17,7 @@ from flotil.engine.redaction import Redactor
 from flotil.engine.report import Report
 from flotil.errors import InputError
 from flotil.manifests import ObjectRef
+from flotil.spec.types import BundleSpec
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -26,6 +28,12 @@ class Options:
     allow_mass_delete: bool = False
     delete_data: bool = False
     create_namespace: bool = False
+    spec: BundleSpec = field(default_factory=BundleSpec)
+
+    @property
+    def confined(self) -> bool:
+        """Whether the bundle may touch its own namespace only."""
+        return self.spec.scope == "namespace"
 
     def __post_init__(self) -> None:
         if not 0 < self.timeout < math.inf:
@@ -55,6 +63,28 @@ class Run:
         self.queued_behind: str | None = None
         self.lock: Lock | None = None
         self._slots = asyncio.Semaphore(self.concurrency)
+        self._home = self
+        self._connection = cluster
+        self._others: dict[str, Run] = {}
+        self._opened = contextlib.AsyncExitStack()
+
+    async def elsewhere(self, context: str | None) -> "Run":
+        """This run as it acts on another context, under the same lock and deadline."""
+        if context is None or context == self.cluster:
+            return self
+        if context not in self._others:
+            cluster = await self._opened.enter_async_context(self._connection._sibling(context))
+            other = self._others[context] = copy.copy(self)
+            other.client, other.cluster = cluster._client, cluster.name
+            other.report = self.report.for_cluster(cluster.name)
+        return self._others[context]
+
+    @property
+    def everywhere(self) -> list["Run"]:
+        return [self, *self._others.values()]
+
+    async def aclose(self) -> None:
+        await self._opened.aclose()
 
     @contextlib.asynccontextmanager
     async def in_time(self) -> AsyncIterator[None]:
@@ -76,8 +106,8 @@ class Run:
     async def writing(self) -> AsyncIterator[None]:
         """Wrap each write: it waits for its turn, and is not sent once the lock is lost."""
         async with self._slots:
-            if self.lock is not None:
-                self.lock.check()
+            if self._home.lock is not None:
+                self._home.lock.check()
             yield
 
     def warn_about(self, ref: ObjectRef) -> Callable[[str], None]:
