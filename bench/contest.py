@@ -1,0 +1,81 @@
+"""Have both tools do the same work in turn. A time counts only once the work is seen done."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+from bench import timing
+from bench.cluster import Cluster
+from bench.scenarios import Phase, Scenario
+from bench.workloads import Workload
+
+
+@dataclass(frozen=True)
+class Tool:
+    """An apply command, short of the file, namespace and kubeconfig that both take alike."""
+
+    name: str
+    command: timing.Command
+
+    def time(self, workload: Workload, namespace: str, kubeconfig: Path) -> float:
+        return timing.seconds(
+            [*self.command, "-f", workload.file, "-n", namespace, "--kubeconfig", kubeconfig]
+        )
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The seconds of each repeat, by the tool's name."""
+
+    scenario: Scenario
+    phase: Phase
+    seconds: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float:
+        return median(self.seconds["kubectl"]) / median(self.seconds["flotil"])
+
+    @property
+    def floor(self) -> float:
+        return self.scenario.floors[self.phase]
+
+    @property
+    def meets_floor(self) -> bool:
+        return self.ratio >= self.floor
+
+
+def contenders(kubectl: Path, folder: Path) -> list[Tool]:
+    return [
+        Tool("flotil", [Path(sys.executable).with_name("flotil"), "apply", "--name", "bench"]),
+        Tool("kubectl", [kubectl, "apply", "--server-side", "--cache-dir", folder / "cache"]),
+    ]
+
+
+def measure(
+    cluster: Cluster,
+    scenario: Scenario,
+    tools: list[Tool],
+    workload: Workload,
+    *,
+    warm_up: Workload,
+    repeats: int,
+) -> list[Measurement]:
+    first, unchanged = Measurement(scenario, "first"), Measurement(scenario, "unchanged")
+    with cluster.at_distance(scenario.round_trip) as kubeconfig:
+        # kubectl caches discovery by the server's address, so each scenario warms it anew.
+        for tool in tools:
+            tool.time(warm_up, cluster.fresh_namespace(), kubeconfig)
+        for repeat in range(repeats):
+            for tool in reversed(tools) if repeat % 2 else tools:
+                namespace = cluster.fresh_namespace()
+                versions = []
+                for measurement in (first, unchanged):
+                    seconds = tool.time(workload, namespace, kubeconfig)
+                    versions.append(cluster.verify(workload, namespace))
+                    measurement.seconds.setdefault(tool.name, []).append(seconds)
+                    step = f"{scenario.name} {repeat + 1}/{repeats} {tool.name} {measurement.phase}"
+                    print(f"{step}: {seconds:.2f} s", file=sys.stderr)
+                if versions[0] != versions[1]:
+                    raise timing.BenchError(f"{tool.name} changed objects in an unchanged apply")
+    return [first, unchanged]

@@ -1,0 +1,48 @@
+"""Run a whole process and time it. A process that fails gives no time."""
+
+import os
+import shlex
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+Command = Sequence[str | Path]
+
+_DEADLINE = 900
+
+
+class BenchError(Exception):
+    """A run did not do its work, so no figure can be trusted."""
+
+
+def run(command: Command) -> bytes:
+    """Return the output of a command that must succeed."""
+    # The user's proxies and kubectl preferences are meant for other clusters.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.lower().endswith("_proxy") and not name.startswith("KUBE")
+    }
+    shown = shlex.join(map(str, command))
+    try:
+        done = subprocess.run(
+            command,
+            env=environment | {"KUBERC": "off"},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_DEADLINE,
+        )
+    except subprocess.TimeoutExpired:
+        raise BenchError(f"{shown} was still running after {_DEADLINE} s") from None
+    if done.returncode != 0:
+        said = done.stderr.decode(errors="replace")[-2000:]
+        raise BenchError(f"{shown} ended with status {done.returncode}:\n{said}")
+    return done.stdout
+
+
+def seconds(command: Command) -> float:
+    """Wall-clock time from before the process starts until it has ended."""
+    started = time.perf_counter()
+    run(command)
+    return time.perf_counter() - started
