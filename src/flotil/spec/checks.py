@@ -1,0 +1,165 @@
+"""The rules of a spec that its types cannot state: syntax inside text, and fields that interact."""
+
+import re
+
+import msgspec
+
+from flotil.errors import InputError
+from flotil.manifests.parsed import FieldPath
+from flotil.manifests.paths import check_path
+from flotil.manifests.selectors import LABEL_RULE, is_label_key, is_label_value, parse_selector
+from flotil.spec.hooks import check_hooks, check_sharing
+from flotil.spec.problems import Problem
+from flotil.spec.types import (
+    BundleSpec,
+    DeletionGroup,
+    Export,
+    ObjectRule,
+    ObjectSelector,
+    ReadinessCheck,
+    Requirement,
+)
+
+_SPEC = "spec"
+
+
+def check_spec(spec: BundleSpec) -> None:
+    confined = spec.scope == "namespace"
+    for index, source in enumerate(spec.sources):
+        _check_source(source.path, (_SPEC, "sources", index, "path"))
+    for key, value in spec.labels.items():
+        if not (is_label_key(key) and is_label_value(value)):
+            raise Problem((_SPEC, "labels", key), "not a valid label", LABEL_RULE)
+    for index, rule in enumerate(spec.objects):
+        _check_rule(rule, (_SPEC, "objects", index))
+    for field, groups in (
+        ("deletionGroups", spec.deletion_groups),
+        ("deletionGroupsDuringUpdate", spec.deletion_groups_during_update),
+    ):
+        for index, group in enumerate(groups or ()):
+            _check_group(group, (_SPEC, field, index), confined)
+    first: dict[str, int] = {}
+    for index, check in enumerate(spec.readiness_checks):
+        path = (_SPEC, "readinessChecks", index)
+        if first.setdefault(check.name, index) != index:
+            problem = f"readinessChecks[{first[check.name]}] has the same name"
+            raise Problem((*path, "name"), problem, "Give each check its own name.")
+        _check_readiness(check, path, confined)
+    for index, export in enumerate(spec.exports):
+        _check_export(export, (_SPEC, "exports", index), confined)
+
+
+def check_json_path(text: str, path: FieldPath) -> None:
+    try:
+        check_path(text, "")
+    except InputError as error:
+        raise Problem(path, "not a valid path", error.remedy) from None
+
+
+def _check_selector(text: str | None, path: FieldPath) -> None:
+    try:
+        parse_selector(text or "", "")
+    except InputError as error:
+        raise Problem(path, error.message.removeprefix(": "), error.remedy) from None
+
+
+def _check_source(text: str, path: FieldPath) -> None:
+    if re.match(r"\s*[A-Za-z][-+.A-Za-z0-9]+://", text):
+        raise Problem(
+            path,
+            "this is a URL, and url sources are not supported by this release of flotil",
+            "Download the manifests, and name their file or folder.",
+        )
+    if re.search(r"[\x00-\x1f]", text):
+        raise Problem(path, "holds a line break or control character", "Write one path a source.")
+
+
+def _check_rule(rule: ObjectRule, path: FieldPath) -> None:
+    if rule.target == ObjectSelector():
+        raise Problem(
+            (*path, "target"),
+            "is empty",
+            "Give it a kind, name or other field, or remove it to select every object.",
+        )
+    if msgspec.structs.replace(rule, target=None) == ObjectRule():
+        # A stray dash cuts a rule in two, and the half without the target would be for all.
+        raise Problem(
+            path, "the rule sets nothing", "Add a field such as policy, with no `- ` before it."
+        )
+    if rule.target:
+        _check_selector(rule.target.label_selector, (*path, "target", "labelSelector"))
+    for index, text in enumerate(rule.ignore_paths or ()):
+        check_json_path(text, (*path, "ignorePaths", index))
+    check_hooks(rule, path)
+    check_sharing(rule, path)
+
+
+def _check_group(group: DeletionGroup, path: FieldPath, confined: bool) -> None:
+    custom = group.custom_resource_group
+    if (custom is None) == (group.predefined_resource_group is None):
+        raise Problem(
+            path,
+            "needs exactly one of predefinedResourceGroup and customResourceGroup",
+            "Start each group with `- `.",
+        )
+    if custom and custom.target_name:
+        path = (*path, "customResourceGroup", "targetName")
+        if confined:
+            raise _out_of_scope(path)
+        if not custom.delete_all_resources:
+            raise Problem(
+                path,
+                "needs deleteAllResources: true",
+                "The bundle owns nothing on another cluster, so a group there deletes every match.",
+            )
+
+
+def _check_readiness(check: ReadinessCheck, path: FieldPath, confined: bool) -> None:
+    if not (check.names or check.label_selector):
+        raise Problem(path, "selects no objects", "Add names, labelSelector or both.")
+    if not (check.requirements or check.cel):
+        raise Problem(path, "checks nothing", "Add requirements, cel or both.")
+    if check.namespace and check.all_namespaces:
+        raise Problem((*path, "allNamespaces"), "cannot be set with namespace", "Remove one.")
+    if confined and (check.target_name or check.all_namespaces):
+        raise _out_of_scope((*path, "targetName" if check.target_name else "allNamespaces"))
+    _check_selector(check.label_selector, (*path, "labelSelector"))
+    for index, requirement in enumerate(check.requirements):
+        _check_requirement(requirement, (*path, "requirements", index))
+
+
+def _check_requirement(requirement: Requirement, path: FieldPath) -> None:
+    check_json_path(requirement.json_path, (*path, "jsonPath"))
+    operator, values = requirement.operator, requirement.values
+    for index, value in enumerate(values):
+        if isinstance(value, dict) and value.keys() == {"value"}:
+            raise Problem(
+                (*path, "values", index),
+                "a value is wrapped in `value:`, as Landscaper writes it",
+                "List the values themselves: `values: [x]`, not `values: [{value: x}]`.",
+            )
+    path = (*path, "values") if values else path
+    if operator in ("exists", "!"):
+        if values:
+            raise Problem(path, f"operator {operator} takes no values", "Remove them, or use in.")
+    elif not values:
+        raise Problem(path, f"operator {operator} needs a value", "Add `values: [x]`.")
+    elif len(values) > 1 and operator not in ("in", "notin"):
+        several = "notin" if operator == "!=" else "in"
+        raise Problem(path, f"operator {operator} takes one value", f"Use {several} for several.")
+
+
+def _check_export(export: Export, path: FieldPath, confined: bool) -> None:
+    check_json_path(export.json_path, (*path, "jsonPath"))
+    if export.from_object_ref:
+        check_json_path(export.from_object_ref.json_path, (*path, "fromObjectRef", "jsonPath"))
+    if confined and export.target_name:
+        raise _out_of_scope((*path, "targetName"))
+
+
+def _out_of_scope(path: FieldPath) -> Problem:
+    return Problem(
+        path,
+        "not allowed with scope: namespace",
+        "It reaches outside the bundle's namespace. Remove it, or set scope: cluster.",
+    )

@@ -1,0 +1,70 @@
+"""Decide how one object is handled: its annotations, then each rule that selects it."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+
+from flotil.manifests.objects import Json, ObjectRef, Origin
+from flotil.manifests.selectors import Selector, parse_selector
+from flotil.spec.annotations import PREFIX, read_annotations
+from flotil.spec.hooks import check_sharing
+from flotil.spec.problems import Problem
+from flotil.spec.types import Handling, ObjectRule, ObjectSelector
+
+_UNSET = Handling()
+
+
+def handling_of(body: Json, origin: Origin, rules: Sequence[ObjectRule]) -> Handling:
+    """The handling of a manifest whose namespace is settled. A field that nothing sets is None.
+
+    `rules` come from a spec that has been checked. The result shares its hook maps with them.
+    """
+    handling = _UNSET
+    if annotations := body["metadata"].get("annotations"):
+        # Kubernetes accepts `Flotil.dev/policy`, so it must not pass for someone else's.
+        ours = {key: text for key, text in annotations.items() if key.lower().startswith(PREFIX)}
+        if ours:
+            handling = read_annotations(ours, str(origin))
+    for rule in rules:
+        if selects(rule.target, body):
+            handling = _overlay(handling, rule)
+    try:
+        check_sharing(handling)
+    except Problem as problem:
+        raise problem.error(f"{origin}: {ObjectRef.of(body)}") from None
+    return handling
+
+
+def selects(selector: ObjectSelector | None, body: Json) -> bool:
+    """Whether a manifest matches every field that is set. No selector selects every object."""
+    if selector is None:
+        return True
+    meta = body["metadata"]
+    return (
+        selector.kind in (None, body["kind"])
+        and selector.name in (None, meta["name"])
+        and selector.namespace in (None, meta.get("namespace") or "")
+        and selector.group in (None, body["apiVersion"].rpartition("/")[0])
+        and (
+            selector.label_selector is None
+            or _parsed(selector.label_selector).matches(meta.get("labels"))
+        )
+    )
+
+
+@lru_cache(maxsize=1024)
+def _parsed(text: str) -> Selector:
+    return parse_selector(text, "labelSelector")
+
+
+def _overlay(handling: Handling, rule: ObjectRule) -> Handling:
+    changes = {
+        name: value
+        for name in Handling.__struct_fields__
+        if (value := getattr(rule, name)) is not None
+    }
+    if rule.ignore_paths is not None:
+        paths = (*(handling.ignore_paths or ()), *rule.ignore_paths)
+        changes["ignore_paths"] = tuple(dict.fromkeys(paths))
+    return msgspec.structs.replace(handling, **changes)
