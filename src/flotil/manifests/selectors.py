@@ -6,6 +6,7 @@ Errors count requirements rather than quote them, like every error about a file'
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple
 
 from flotil.errors import InputError
@@ -111,6 +112,10 @@ def _requirement(tokens: list[str]) -> _Requirement:
             return _Requirement(key, operator, ("".join(value),))
         case [key, "in" | "notin" as operator, "(", *items, ")"]:
             values = _split(items) or [[]]
+            # The API server takes commas in pairs, and wants a value after a pair.
+            commas = sum(1 for _ in takewhile(lambda token: token == ",", reversed(items)))
+            if commas and commas % 2 == 0:
+                raise _Malformed("has an extra comma", "Remove it.")
             if all(len(value) < 2 and _SYMBOLS.isdisjoint(value) for value in values):
                 return _Requirement(key, operator, tuple("".join(value) for value in values))
     raise _Malformed("cannot be read", _SYNTAX)

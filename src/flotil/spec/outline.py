@@ -41,8 +41,7 @@ def outline(data: bytes) -> Outline:
                 found.lines[at] = key.start_mark.line + 1
                 visit(item, at, seen)
 
-    # JSON may be indented with tabs. Only the structure is used, so no value is harmed.
-    text = data.decode(json.detect_encoding(data)).replace("\t", " ")
+    text = data.decode(json.detect_encoding(data))
     try:
         roots = list(yaml.compose_all(text, yaml.CBaseLoader))
     except yaml.YAMLError:

@@ -30,7 +30,8 @@ _QUOTE = 'Put the value in quotes, as in "1.0" or "yes".'
 
 
 def convert(value: Any, cls: type[T], path: FieldPath = ()) -> T:
-    return msgspec.convert(_fit(value, info_of(cls), path), cls)
+    struct: type = cls
+    return msgspec.convert(_fit(value, info_of(struct), path), cls)
 
 
 def _fit(value: Any, info: inspect.Type, path: FieldPath) -> Any:
@@ -84,8 +85,6 @@ def _choice(value: Any, choices: list[str], path: FieldPath) -> None:
     if value in choices:
         return
     remedy = suggest(value if isinstance(value, str) else "", choices)
-    if "!" in choices:
-        remedy += ' Put "!" and "!=" in quotes, or YAML takes them for tags.'
     raise Problem(path, "has no value" if value in (None, "") else "unknown value", remedy)
 
 

@@ -84,13 +84,13 @@ class Spec(
     """The base of every type here."""
 
 
-class Source(Spec, kw_only=True):
+class Source(Spec, frozen=True, kw_only=True):
     """Where manifests come from."""
 
     path: Annotated[_Text, _doc("A file or folder of manifests, relative to the Bundle file.")]
 
 
-class ObjectSelector(Spec, kw_only=True):
+class ObjectSelector(Spec, frozen=True, kw_only=True):
     """Declared objects that match every field given."""
 
     group: Annotated[_Group | None, _doc('The API group. The core group is "".')] = None
@@ -102,7 +102,7 @@ class ObjectSelector(Spec, kw_only=True):
     label_selector: Annotated[_Text | None, _LABEL_SELECTOR] = None
 
 
-class Handling(Spec, kw_only=True):
+class Handling(Spec, frozen=True, kw_only=True):
     """How an object is handled. Each field is also an annotation: `flotil.dev/update-strategy`."""
 
     policy: Annotated[
@@ -139,7 +139,7 @@ class Handling(Spec, kw_only=True):
     ] = None
 
 
-class ObjectRule(Handling, kw_only=True):
+class ObjectRule(Handling, frozen=True, kw_only=True):
     """Sets the handling of the objects that `target` selects, or of all."""
 
     target: Annotated[
@@ -147,7 +147,7 @@ class ObjectRule(Handling, kw_only=True):
     ] = None
 
 
-class PredefinedGroup(Spec, kw_only=True):
+class PredefinedGroup(Spec, frozen=True, kw_only=True):
     """The bundle's objects of one broad class."""
 
     type: Annotated[
@@ -157,7 +157,7 @@ class PredefinedGroup(Spec, kw_only=True):
     force_delete: Annotated[bool, _FORCE_DELETE] = False
 
 
-class ResourceMatcher(Spec, kw_only=True):
+class ResourceMatcher(Spec, frozen=True, kw_only=True):
     """Objects of one kind."""
 
     api_version: Annotated[_ApiVersion, _API_VERSION]
@@ -166,7 +166,7 @@ class ResourceMatcher(Spec, kw_only=True):
     namespaces: Annotated[_Namespaces | None, _doc("Only objects in these namespaces.")] = None
 
 
-class CustomGroup(Spec, kw_only=True):
+class CustomGroup(Spec, frozen=True, kw_only=True):
     """Objects chosen by kind, name and namespace."""
 
     resources: Annotated[
@@ -184,7 +184,7 @@ class CustomGroup(Spec, kw_only=True):
     ] = None
 
 
-class DeletionGroup(Spec, kw_only=True):
+class DeletionGroup(Spec, frozen=True, kw_only=True):
     """Objects that are deleted, and awaited, before the next group. Set exactly one field."""
 
     predefined_resource_group: Annotated[
@@ -204,7 +204,7 @@ _DeletionGroups: TypeAlias = Annotated[
 ]
 
 
-class ResourceRef(Spec, kw_only=True):
+class ResourceRef(Spec, frozen=True, kw_only=True):
     """One object on a cluster."""
 
     api_version: Annotated[_ApiVersion, _API_VERSION]
@@ -213,7 +213,7 @@ class ResourceRef(Spec, kw_only=True):
     namespace: Annotated[_Namespace | None, _OWN_NAMESPACE] = None
 
 
-class FromObjectRef(Spec, kw_only=True):
+class FromObjectRef(Spec, frozen=True, kw_only=True):
     """The object that a value of the form {name, namespace} refers to."""
 
     api_version: Annotated[_ApiVersion, _API_VERSION]
@@ -221,7 +221,7 @@ class FromObjectRef(Spec, kw_only=True):
     json_path: Annotated[_Text, _doc("The path of the value in the object referred to.")]
 
 
-class Export(Spec, kw_only=True):
+class Export(Spec, frozen=True, kw_only=True):
     """A value read from a cluster once the bundle is ready."""
 
     key: Annotated[
@@ -240,18 +240,18 @@ class Export(Spec, kw_only=True):
     target_name: Annotated[_Text | None, _TARGET_NAME] = None
 
 
-class Requirement(Spec, kw_only=True):
+class Requirement(Spec, frozen=True, kw_only=True):
     """A condition on one field of an object."""
 
     json_path: Annotated[_Text, _doc("The path of the field.")]
     operator: Annotated[Operator, _doc('How to compare. Put "!" and "!=" in quotes.')]
     values: Annotated[
         tuple[Any, ...],
-        _doc("None for exists and !, one for =, == and !=, one or more for in and notin."),
+        _doc("No value for exists and !, one for =, == and !=, one or more for in and notin."),
     ] = ()
 
 
-class CelRules(Spec, kw_only=True):
+class CelRules(Spec, frozen=True, kw_only=True):
     """CEL expressions that judge an object."""
 
     current: Annotated[_Text, _doc("True when the object is ready.")]
@@ -259,7 +259,7 @@ class CelRules(Spec, kw_only=True):
     failed: Annotated[_Text | None, _doc("True when the object has failed.")] = None
 
 
-class ReadinessCheck(Spec, kw_only=True):
+class ReadinessCheck(Spec, frozen=True, kw_only=True):
     """Objects, the bundle's or not, that must be in a given state before the bundle is ready."""
 
     name: Annotated[_Text, _doc("Names the check in messages. Unique in the bundle.")]
@@ -281,7 +281,7 @@ class ReadinessCheck(Spec, kw_only=True):
     disabled: Annotated[bool, _doc("Skip this check.")] = False
 
 
-class ResourceGroup(Spec, kw_only=True):
+class ResourceGroup(Spec, frozen=True, kw_only=True):
     """A kpt ResourceGroup that lists the bundle's objects."""
 
     name: Annotated[_Subdomain | None, _doc("The ResourceGroup's name.")] = None
@@ -290,7 +290,7 @@ class ResourceGroup(Spec, kw_only=True):
     ] = "enabled"
 
 
-class BundleSpec(Spec, kw_only=True):
+class BundleSpec(Spec, frozen=True, kw_only=True):
     """What a bundle holds and how it is handled."""
 
     sources: Annotated[tuple[Source, ...], _doc("Where the manifests come from, in order.")] = ()
@@ -322,7 +322,7 @@ class BundleSpec(Spec, kw_only=True):
     ] = None
 
 
-class Metadata(Spec, kw_only=True):
+class Metadata(Spec, frozen=True, kw_only=True):
     """The Bundle's own name and notes."""
 
     name: Annotated[_Subdomain, _doc("The bundle's name.")]
@@ -336,7 +336,7 @@ class Metadata(Spec, kw_only=True):
     annotations: Annotated[dict[str, str], _doc("The Bundle's own annotations.")] = {}
 
 
-class BundleFile(Spec, kw_only=True):
+class BundleFile(Spec, frozen=True, kw_only=True):
     """A named set of manifests that flotil applies, prunes and destroys together."""
 
     api_version: Annotated[Literal["flotil.dev/v1alpha1"], _doc("The version of this format.")]
