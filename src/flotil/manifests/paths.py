@@ -1,71 +1,193 @@
 """Find the places in an object that a user's path names.
 
 A path is a JSON pointer (`/spec/replicas`) or a JSONPath as kubectl writes it
-(`{.spec.containers[?(@.name=="web")].image}`, braces and leading dot optional).
+(`{.spec.containers[?(@.name=="web")].image}`, braces and leading dot optional). That dialect is
+not RFC 9535: names, quoted names, unions and `!=` all differ. A valid path never fails on an
+object: where kubectl reports a wrong type or an index out of range, it matches nothing.
 """
 
-import json
+import operator
 import re
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeAlias
 
 from flotil.errors import InputError
 from flotil.manifests.objects import Json
 
-if TYPE_CHECKING:
-    from jsonpath import CompoundJSONPath, JSONPath
-
 Location: TypeAlias = tuple[str | int, ...]
+_Matches: TypeAlias = Iterable[tuple[Location, Any]]
+_Selector: TypeAlias = Callable[[Any], _Matches]
+# A step has several selectors if it is a union, such as [0,2].
+_Steps: TypeAlias = Sequence[Sequence[_Selector]]
 
-# Quoted text and numbers are left alone. A dotted name may hold '-', '/' and escaped dots.
-_NAME_OR_TEXT = re.compile(
-    r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\d+\.\d+|(\.\.?)((?:\\.|[\w/-])+)"""
+LONGEST_PATH = 1000
+
+_NAME = r"""(?:\\.|[^\\\s.,\[\]{}()$@'"=!<>&|])++"""
+_QUOTED = r"""(?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')"""
+_MEMBER = rf"{_QUOTED}|\*|(?:-?[0-9]+)?:(?:-?[0-9]+)?(?::(?:[1-9][0-9]*)?)?|-?[0-9]+"
+_UNION = rf"\[\s*+(?:{_MEMBER})\s*+(?:,\s*+(?:{_MEMBER})\s*+)*+\]"
+_OPERAND = rf"[@$](?:\.{_NAME}|{_UNION})*+|{_QUOTED}|true|false|[-+]?[0-9]+(?:\.[0-9]+)?"
+_STEP = (
+    rf"(?P<descent>\.(?=\.[^.]))|\.(?P<name>{_NAME})|\.?(?P<union>{_UNION})"
+    rf"|\.?\[\?\(\s*(?P<left>{_OPERAND})\s*(?:(?P<sign>[=!]=|[<>]=?)\s*(?P<right>{_OPERAND})\s*)?\)\]"
 )
-
-
-@lru_cache(maxsize=1024)
-def _compile(path: str) -> "JSONPath | CompoundJSONPath":
-    import jsonpath
-
-    def bracket(match: re.Match[str]) -> str:
-        if match[2] is None:
-            return match[0]
-        name = json.dumps(re.sub(r"\\(.)", r"\1", match[2]))
-        return f"{'..' if match[1] == '..' else ''}[{name}]"
-
-    text = path.removeprefix("{").removesuffix("}").removeprefix("$")
-    text = text if text.startswith((".", "[")) else f".{text}"
-    return jsonpath.JSONPathEnvironment(strict=True).compile("$" + _NAME_OR_TEXT.sub(bracket, text))
+_COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 def check_path(path: str, where: str) -> None:
-    if path.startswith("/"):
-        return
-    import jsonpath
-
     try:
         _compile(path)
-    except jsonpath.JSONPathError:
-        raise InputError(
-            f"{where}: {path!r} is not a valid path",
-            remedy="Write a JSON pointer such as /spec/replicas, or a JSONPath such as "
-            '.spec.containers[?(@.name=="web")].image.',
-        ) from None
+    except InputError as error:
+        raise InputError(f"{where}: {error.message}", remedy=error.remedy) from None
 
 
 def locate(obj: Json, path: str) -> list[tuple[Location, Any]]:
-    """Each place that the path matches, with the value there."""
-    if not path.startswith("/"):
-        return [(tuple(match.parts), match.obj) for match in _compile(path).finditer(obj)]
-    value: Any = obj
-    location: list[str | int] = []
-    for token in path.split("/")[1:]:
-        key = token.replace("~1", "/").replace("~0", "~")
-        if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
-            location.append(int(key))
-        elif isinstance(value, dict) and key in value:
-            location.append(key)
+    """Each place that the path matches, once, with the value there."""
+    return list(_walk(_compile(path), obj).items())
+
+
+def _walk(steps: _Steps, start: Any) -> dict[Location, Any]:
+    found: dict[Location, Any] = {(): start}
+    for step in steps:
+        found = {
+            location + below: child
+            for select in step
+            for location, value in found.items()
+            for below, child in select(value)
+        }
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _compile(path: str) -> _Steps:
+    if len(path) > LONGEST_PATH:
+        raise InputError(f"a path may have at most {LONGEST_PATH} characters")
+    if path.startswith("/"):
+        keys = (token.replace("~1", "/").replace("~0", "~") for token in path.split("/")[1:])
+        return [[partial(_pointed, key)] for key in keys]
+    text = path.strip()
+    if text.startswith("{") and text.endswith("}"):
+        text = text[1:-1].strip()
+    if text.startswith(("$", "@")):
+        text = text[1:]
+    elif not text.startswith((".", "[")):
+        text = f".{text}"
+    try:
+        return _parse(text)
+    except ValueError:
+        raise InputError(
+            f"{path!r} is not a valid path",
+            remedy="Write a JSON pointer such as /spec/replicas, or one JSONPath such as "
+            '.spec.containers[?(@.name=="web")].image, with no range or text around it.',
+        ) from None
+
+
+def _parse(text: str) -> _Steps:
+    steps: list[list[_Selector]] = []
+    position, pattern = 0, re.compile(_STEP)
+    while position < len(text):
+        if (match := pattern.match(text, position)) is None:
+            raise ValueError(text)
+        position = match.end()
+        if match["descent"]:
+            steps.append([_descendants])
+        elif name := match["name"]:
+            steps.append([_children if name == "*" else partial(_field, _unescape(name))])
+        elif match["union"]:
+            steps.append([_member(member) for member in re.findall(_MEMBER, match["union"])])
         else:
-            return []
-        value = value[location[-1]]
-    return [(tuple(location), value)]
+            operands = [_operand(match[side]) for side in ("left", "right") if match[side]]
+            steps.append([partial(_filtered, match["sign"], operands)])
+    return steps
+
+
+def _member(text: str) -> _Selector:
+    if text == "*":
+        return _children
+    if text[0] in "'\"":
+        names = [_unescape(name) for name in re.findall(r"(?:\\.|[^\\.])+", text[1:-1])]
+        return partial(_quoted, _unescape(text[1:-1]), names)
+    if ":" in text:
+        return partial(_items, slice(*(int(part) if part else None for part in text.split(":"))))
+    return partial(_items, slice(int(text), int(text) + 1 or None))
+
+
+def _operand(text: str) -> Callable[[Any], list[Any]]:
+    if text[0] in "@$":
+        steps = _parse(text[1:])
+        return lambda item: list(_walk(steps, item).values())
+    literal: Any
+    if text[0] in "'\"":
+        literal = _unescape(text[1:-1])
+    elif text in ("true", "false"):
+        literal = text == "true"
+    else:
+        literal = float(text) if "." in text else int(text)
+    return lambda _: [literal]
+
+
+def _unescape(text: str) -> str:
+    return re.sub(r"\\(.)", r"\1", text)
+
+
+def _field(key: str, value: Any) -> _Matches:
+    return [((key,), value[key])] if isinstance(value, dict) and key in value else []
+
+
+def _pointed(key: str, value: Any) -> _Matches:
+    if isinstance(value, list) and key.isdecimal():
+        return _items(slice(int(key), int(key) + 1), value)
+    return _field(key, value)
+
+
+def _quoted(key: str, names: list[str], value: Any) -> _Matches:
+    """To kubectl ['a.b'] is .a.b; to most people it is the key "a.b", so that comes first."""
+    nested = [[partial(_field, name)] for name in names]
+    return _field(key, value) or (_walk(nested, value).items() if len(names) > 1 else [])
+
+
+def _items(part: slice, value: Any) -> _Matches:
+    return [((i,), value[i]) for i in range(len(value))[part]] if isinstance(value, list) else []
+
+
+def _children(value: Any) -> _Matches:
+    if isinstance(value, dict):
+        return [((key,), child) for key, child in value.items()]
+    return _items(slice(None), value)
+
+
+def _descendants(value: Any) -> Iterator[tuple[Location, Any]]:
+    stack: list[tuple[Location, Any]] = [((), value)]
+    while stack:
+        location, value = stack.pop()
+        yield location, value
+        stack += reversed([(location + below, child) for below, child in _children(value)])
+
+
+def _filtered(sign: str | None, operands: list[Callable[[Any], list[Any]]], value: Any) -> _Matches:
+    return [
+        (location, item)
+        for location, item in _items(slice(None), value)
+        if _passes(sign, [operand(item) for operand in operands])
+    ]
+
+
+def _passes(sign: str | None, sides: list[list[Any]]) -> bool:
+    if sign is None:
+        return bool(sides[0])
+    match sides:
+        case [[bool(left)], [bool(right)]]:
+            return sign in ("==", "!=") and bool(_COMPARISONS[sign](left, right))
+        case [[bool()], _] | [_, [bool()]]:
+            return False
+        case [[str()], [str()]] | [[int() | float()], [int() | float()]]:
+            return bool(_COMPARISONS[sign](sides[0][0], sides[1][0]))
+    return False
