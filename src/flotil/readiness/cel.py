@@ -1,0 +1,122 @@
+"""Judge an object by a user's CEL rules, as Flux does.
+
+The object's top-level fields are the variables. CEL's own errors quote both the expression and
+the data, so none is passed on for a Secret.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from flotil.errors import InputError
+from flotil.manifests import Json, dig
+from flotil.readiness.verdict import Health, Verdict, current, in_progress
+
+if TYPE_CHECKING:
+    from cel_expr_python.cel import Env, Expression  # type: ignore[import-untyped]
+
+_RULES = {"inProgress": Health.IN_PROGRESS, "failed": Health.FAILED, "current": Health.CURRENT}
+# CEL declares these itself.
+_TYPE_NAMES = frozenset(
+    ("bool", "bytes", "double", "dyn", "int", "list", "map", "null_type", "optional_type")
+) | {"string", "type", "uint"}
+_WITHHELD = "the cause is withheld, as it may quote the Secret"
+
+
+def check_expression(expression: str, where: str, *, secret: bool) -> None:
+    """Raises InputError for an expression that no object could make true or false."""
+    try:
+        problem = _problem(expression)
+    except ModuleNotFoundError:
+        raise InputError(
+            f"{where} needs the module cel_expr_python, which comes with flotil's cel extra",
+            remedy="Install flotil again with it, from wherever you got it:\n"
+            "  pip install '.[cel]'                        # in a clone\n"
+            "  pip install 'flotil-VERSION-py3-none-any.whl[cel]'\n"
+            "  pip install 'flotil[cel] @ git+URL'",
+        ) from None
+    if problem:
+        raise InputError(
+            f"{where} is not valid CEL: {_WITHHELD if secret else problem}",
+            remedy="Write a condition on the object's fields, such as "
+            "status.conditions.exists(c, c.type == 'Ready' && c.status == 'True').",
+        )
+
+
+def judge_by_cel(obj: Json, rules: Mapping[str, str | None], *, secret: bool) -> Verdict:
+    """`rules` has checked expressions under `inProgress`, `failed` and `current`."""
+    generation = dig(obj, "metadata", "generation")
+    observed = dig(obj, "status", "observedGeneration")
+    if type(generation) is int and type(observed) is int and observed < generation:
+        message = f"its status is of generation {observed}, not {generation}"
+        return in_progress("LatestGenerationNotObserved", message)
+    for name, health in _RULES.items():
+        if (expression := rules.get(name)) is None:
+            continue
+        result = _compile(expression).eval(data=obj)
+        kind = result.type().name()
+        if kind != "BOOL":
+            cause = _plain(result.value()) if kind == "ERROR" else "it is neither true nor false"
+            message = f"the {name} rule cannot be evaluated: {_WITHHELD if secret else cause}"
+            return in_progress("RuleError", message)
+        if result.value():
+            if health is Health.CURRENT:
+                return current()
+            return Verdict(health, "Rule", f"{_named(name, expression, secret)} is true")
+    return in_progress("Rule", f"{_named('current', rules['current'] or '', secret)} is false")
+
+
+def _named(name: str, expression: str, secret: bool) -> str:
+    return f"the {name} rule" if secret else f"the {name} rule `{' '.join(expression.split())}`"
+
+
+def _problem(expression: str) -> str | None:
+    if re.search("[\ud800-\udfff]", expression):
+        return "it is not valid Unicode"
+    try:
+        _compile(expression)
+    except RuntimeError as error:
+        return _plain(str(error))
+    # Any word may be a field of the object, so what the checker still misses is a function.
+    words = frozenset(re.findall(r"[A-Za-z_]\w*", expression, re.ASCII)) - _TYPE_NAMES
+    try:
+        kind = _environment(words).compile(expression).return_type().name()
+    except RuntimeError as error:
+        # Its other complaints are not certain: it takes the field `type` for the type of types.
+        unknown = re.search(r"undeclared reference to '([^']*)'", str(error))
+        return f"there is no function {unknown[1]}() with these arguments" if unknown else None
+    return None if kind in ("BOOL", "DYN") else f"it gives {kind.lower()}, not true or false"
+
+
+@lru_cache(maxsize=256)
+def _compile(expression: str) -> "Expression":
+    return _environment(frozenset()).compile(expression, disable_check=True)
+
+
+@lru_cache(maxsize=16)
+def _environment(variables: frozenset[str]) -> "Env":
+    from cel_expr_python import cel  # type: ignore[import-untyped]
+    from cel_expr_python.ext import (  # type: ignore[import-untyped]
+        ext_encoders,
+        ext_lists,
+        ext_optional,
+        ext_strings,
+    )
+
+    extensions = [
+        ext_encoders.ExtEncoders(),
+        ext_lists.ExtLists(),
+        ext_optional.ExtOptional(),
+        ext_strings.ExtStrings(),
+    ]
+    return cel.NewEnv(variables=dict.fromkeys(variables, cel.Type.DYN), extensions=extensions)
+
+
+def _plain(error: str) -> str:
+    """The first line of one of CEL's errors, without its status codes."""
+    line = error.partition("\n")[0]
+    if missing := re.search(r'(?:No value with name|Key not found in map :) ("[^"]*")', line):
+        return f"there is no field {missing[1]}"
+    line = re.sub(r"^[A-Z_]+: (ERROR: )?| \[[A-Z_]+\]$", "", line)
+    return re.sub(r"^<input>:(\d+):(\d+)", r"line \1, column \2", line)
