@@ -62,7 +62,7 @@ def test_an_object_may_have_no_labels():
         ("!app=web", "1 cannot be read"),
         ("app='web'", "1 has an invalid value"),
         ("app=web*", "1 has an invalid value"),
-        ("app=\u00a0web", "1 has an invalid value"),
+        ("app=\u00a0web", "1 is not ASCII"),
         ("rank>high", "1 compares with no whole number"),
         (f"rank>{2**63}", "1 compares with no whole number"),
     ],

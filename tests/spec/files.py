@@ -95,7 +95,10 @@ WRONG_SHAPE = [
     (rule("target: {}, policy: keep"), f"{RULE}.target: is empty", "every object"),
     (rule("target: {kind: Pod, name: null}"), f"{RULE}.target.name: has no value", "remove"),
     (rule("target: {name: ''}"), f"{RULE}.target.name: is empty", "name"),
-    (rule("target: {labelSelector: ' '}"), f"{RULE}.target.labelSelector: is empty", "value"),
+    (rule("target: {labelSelector: ' '}"), f"{RULE}.target.labelSelector: is empty", "app=web"),
+    (rule("target: {labelSelector: a=b,c=d}"), f"{RULE}.target.?: not a field name", "comma"),
+    (check("labelSelector: {matchLabels: {a: b}}"), f"{CHECK}.labelSelector: expected", "app=web"),
+    (export("key: a, jsonPath: {.a}"), "exports[0].jsonPath: expected text", "in quotes"),
     *[
         (custom(matcher=f"{field}: {value}"), f"{MATCHER}.{field}: the list is empty", "remove")
         for field in ("names", "namespaces")

@@ -119,7 +119,11 @@ def encoded(struct):
         (f"{HEAD}spec:\n  sources: []", "b.yaml:5: spec.sources: no sources", "path"),
         (f"{HEAD}spec:\nsources: []", "b.yaml:5: sources: unknown field at", "spec.sources?"),
         (f"{HEAD}spec:\n  sources: [a]", "b.yaml:5: spec.sources[0]: expected a map", "path"),
-        (f"{HEAD}spec:\n  sources:\n  - path: ''", "b.yaml:6: spec.sources[0].path: is empty", "v"),
+        (
+            f"{HEAD}spec:\n  sources:\n  - path: ''",
+            "b.yaml:6: spec.sources[0].path: is empty",
+            "text",
+        ),
         *[
             (
                 f"{HEAD}spec:\n  sources:\n  - {kind}: a",

@@ -101,6 +101,10 @@ def _split(tokens: list[str]) -> list[list[str]]:
 
 
 def _requirement(tokens: list[str]) -> _Requirement:
+    if not all(token.isascii() for token in tokens):
+        raise _Malformed(
+            "is not ASCII", "Labels are ASCII. Look for a no-break space, curly quote or accent."
+        )
     match tokens:
         case []:
             raise _Malformed("is empty", "Remove the extra comma.")

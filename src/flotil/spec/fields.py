@@ -6,7 +6,7 @@ from functools import cache
 from msgspec import inspect
 
 from flotil.manifests.parsed import FieldPath
-from flotil.spec.problems import Problem, closest, fold, suggest
+from flotil.spec.problems import Problem, closest, fold, shown, suggest
 from flotil.spec.types import BundleFile, BundleSpec, Source
 
 _LATER: dict[type, tuple[str, ...]] = {
@@ -49,6 +49,9 @@ def unknown_field(struct: inspect.StructType, path: FieldPath, key: str) -> Prob
         if struct.cls is Source:
             remedy = "Write the manifests to a file or folder, and name that with `path`."
         return Problem(at, "not supported by this release of flotil", remedy)
+    if shown(key) != key and not closest(key, (f.encode_name for f in struct.fields), 0.85):
+        remedy = "Put a space after each colon. Inside { }, quote a value that has a comma."
+        return Problem(at, "not a field name", remedy)
     names = [field.encode_name for field in struct.fields]
     if not closest(key, names, cutoff=0.85) and (homes := _homes(key, path)):
         remedy = f"Did you mean {' or '.join(homes)}? The fields here are: {', '.join(names)}."

@@ -89,9 +89,7 @@ def _choice(value: Any, choices: list[str], path: FieldPath) -> None:
 
 
 def _text(value: Any, info: inspect.StrType, path: FieldPath, remedy: str) -> None:
-    _expect(
-        value, str, path, "Write one line of text." if isinstance(value, dict | list) else _QUOTE
-    )
+    _expect(value, str, path, remedy if remedy and isinstance(value, dict | list) else _QUOTE)
     if info.pattern is None:
         return
     too_long = info.max_length is not None and len(value) > info.max_length

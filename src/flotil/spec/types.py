@@ -29,7 +29,14 @@ Policy: TypeAlias = Literal["manage", "fallback", "keep", "immutable", "ignore"]
 UpdateStrategy: TypeAlias = Literal["apply", "update", "patch", "merge", "mergeOverwrite"]
 Operator: TypeAlias = Literal["exists", "!", "=", "==", "!=", "in", "notin"]
 
-_Text: TypeAlias = Annotated[str, Meta(pattern=r"\S", extra={"remedy": "Give it a value."})]
+_Text: TypeAlias = Annotated[str, Meta(pattern=r"\S", extra={"remedy": "Give it a line of text."})]
+_Selector: TypeAlias = Annotated[
+    str, Meta(pattern=r"\S", extra={"remedy": "Write text, as for kubectl -l: app=web,tier!=db."})
+]
+_Path: TypeAlias = Annotated[
+    str,
+    Meta(pattern=r"\S", extra={"remedy": "Write it like .spec.replicas, in quotes if it has { }."}),
+]
 _Subdomain: TypeAlias = Annotated[
     str,
     _pattern(_SUBDOMAIN, f"Use up to 253 lower-case letters, digits, '-' and '.', {_ENDS}", 253),
@@ -99,7 +106,7 @@ class ObjectSelector(Spec, frozen=True, kw_only=True):
         _Namespace | None, _doc("The object's namespace, after the default is filled in.")
     ] = None
     name: Annotated[_Name | None, _doc("The object's exact name.")] = None
-    label_selector: Annotated[_Text | None, _LABEL_SELECTOR] = None
+    label_selector: Annotated[_Selector | None, _LABEL_SELECTOR] = None
 
 
 class Handling(Spec, frozen=True, kw_only=True):
@@ -122,7 +129,7 @@ class Handling(Spec, frozen=True, kw_only=True):
         bool | None, _doc("Keep the live replica count, whatever the manifest says.")
     ] = None
     ignore_paths: Annotated[
-        tuple[_Text, ...] | None,
+        tuple[_Path, ...] | None,
         _doc("JSON pointers or JSONPaths whose live values are left alone."),
     ] = None
     annotate_before_create: Annotated[
@@ -218,7 +225,7 @@ class FromObjectRef(Spec, frozen=True, kw_only=True):
 
     api_version: Annotated[_ApiVersion, _API_VERSION]
     kind: Annotated[_Kind, _KIND]
-    json_path: Annotated[_Text, _doc("The path of the value in the object referred to.")]
+    json_path: Annotated[_Path, _doc("The path of the value in the object referred to.")]
 
 
 class Export(Spec, frozen=True, kw_only=True):
@@ -233,7 +240,7 @@ class Export(Spec, frozen=True, kw_only=True):
         _doc("Where the value goes in the result, as a dotted path: database.host."),
     ]
     from_resource: Annotated[ResourceRef, _doc("The object to read.")]
-    json_path: Annotated[_Text, _doc("The path of the value in that object.")]
+    json_path: Annotated[_Path, _doc("The path of the value in that object.")]
     from_object_ref: Annotated[
         FromObjectRef | None, _doc("Take the value as a reference, and read the object it names.")
     ] = None
@@ -243,7 +250,7 @@ class Export(Spec, frozen=True, kw_only=True):
 class Requirement(Spec, frozen=True, kw_only=True):
     """A condition on one field of an object."""
 
-    json_path: Annotated[_Text, _doc("The path of the field.")]
+    json_path: Annotated[_Path, _doc("The path of the field.")]
     operator: Annotated[Operator, _doc('How to compare. Put "!" and "!=" in quotes.')]
     values: Annotated[
         tuple[Any, ...],
@@ -272,7 +279,7 @@ class ReadinessCheck(Spec, frozen=True, kw_only=True):
         | None,
         _doc("The names of the objects to check."),
     ] = None
-    label_selector: Annotated[_Text | None, _LABEL_SELECTOR] = None
+    label_selector: Annotated[_Selector | None, _LABEL_SELECTOR] = None
     requirements: Annotated[
         tuple[Requirement, ...], _doc("Conditions that must all hold for every object.")
     ] = ()
