@@ -115,7 +115,7 @@ class Follower:
         news = self._run.client.watch(
             resource, self._query.namespace, labels=self._query.labels, fields=self._fields
         )
-        with contextlib.suppress(ApiError):
+        try:
             async with contextlib.aclosing(news):
                 async for item in news:
                     if isinstance(item, Listing):
@@ -126,6 +126,9 @@ class Follower:
                     else:
                         self.view.objects[ObjectRef.of(item.object)] = item.object
                     self._notify()
+        except ApiError as error:
+            if error.status == 404:
+                raise
 
     async def _poll(self, resource: Resource) -> None:
         client, query = self._run.client, self._query
