@@ -1,26 +1,48 @@
 """The names that `flotil` exports. Each one is kept in every later release."""
 
-from flotil.engine.api import apply, destroy, list_bundles, plan, plan_destroy, render, status
+from flotil.engine.api import (
+    apply,
+    destroy,
+    explain,
+    list_bundles,
+    plan,
+    plan_destroy,
+    plan_release,
+    release,
+    render,
+    status,
+)
 from flotil.engine.bundle import Bundle
 from flotil.engine.changes import Action, Change, FieldChange, Plan
 from flotil.engine.cluster import Cluster, connect
 from flotil.engine.errors import (
     ApplyError,
     BundleNotFoundError,
+    CheckError,
     DeadlineError,
     DeleteError,
+    ExportError,
     ImmutableFieldError,
     InventoryError,
     LockError,
     MassDeleteError,
     ObjectError,
+    ObjectNotFoundError,
     OwnershipError,
+    PlanChangedError,
     PruneError,
     SkipError,
     WaitError,
     WaitTimeoutError,
 )
-from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
+from flotil.engine.overview import (
+    BundleStatus,
+    BundleSummary,
+    Drift,
+    ObjectHealth,
+    Owner,
+    Provenance,
+)
 from flotil.engine.result import (
     Actuation,
     ObjectStatus,
@@ -43,11 +65,13 @@ __all__ = [
     "BundleStatus",
     "BundleSummary",
     "Change",
+    "CheckError",
     "Cluster",
     "ClusterError",
     "DeadlineError",
     "DeleteError",
     "Drift",
+    "ExportError",
     "FieldChange",
     "FlotilError",
     "Health",
@@ -58,10 +82,14 @@ __all__ = [
     "MassDeleteError",
     "ObjectError",
     "ObjectHealth",
+    "ObjectNotFoundError",
     "ObjectRef",
     "ObjectStatus",
+    "Owner",
     "OwnershipError",
     "Plan",
+    "PlanChangedError",
+    "Provenance",
     "PruneError",
     "Reconcile",
     "Result",
@@ -74,9 +102,12 @@ __all__ = [
     "apply",
     "connect",
     "destroy",
+    "explain",
     "list_bundles",
     "plan",
     "plan_destroy",
+    "plan_release",
+    "release",
     "render",
     "status",
 ]

@@ -13,7 +13,18 @@ from typing import ParamSpec, TypeVar
 from flotil.engine import api
 from flotil.engine.cluster import Cluster
 
-__all__ = ["apply", "destroy", "list_bundles", "plan", "plan_destroy", "render", "status"]
+__all__ = [
+    "apply",
+    "destroy",
+    "explain",
+    "list_bundles",
+    "plan",
+    "plan_destroy",
+    "plan_release",
+    "release",
+    "render",
+    "status",
+]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -36,8 +47,11 @@ def _blocking(verb: Callable[_P, Awaitable[_T]]) -> Callable[_P, _T]:
 
 apply = _blocking(api.apply)
 destroy = _blocking(api.destroy)
+explain = _blocking(api.explain)
 list_bundles = _blocking(api.list_bundles)
 plan = _blocking(api.plan)
 plan_destroy = _blocking(api.plan_destroy)
+plan_release = _blocking(api.plan_release)
+release = _blocking(api.release)
 render = _blocking(api.render)
 status = _blocking(api.status)

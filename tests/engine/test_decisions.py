@@ -13,7 +13,7 @@ from flotil.engine import diff, kinds
 from flotil.engine.dependencies import find_needs
 from flotil.engine.entries import Entry
 from flotil.engine.judge import decide, over_budget
-from flotil.engine.marks import BundleId
+from flotil.engine.marks import BundleId, with_marks
 from flotil.engine.order import Tier, tier, waves
 from flotil.engine.ownership import may_update
 from flotil.engine.policy import protection
@@ -34,7 +34,7 @@ def entry(**fields):
 def live(*bundles, uid="u1", applied=True, **annotations):
     body = {"metadata": {"uid": uid, "annotations": annotations}}
     for bundle in bundles:
-        body = bundle.mark(body)
+        body = with_marks(body, bundle.marks)
     managers = [{"manager": bundle.manager, "fieldsV1": {}} for bundle in bundles if applied]
     return body["metadata"] | {"managedFields": managers}
 

@@ -27,7 +27,7 @@ def test_names_are_derived_as_they_always_were():
     me = BundleId("shop", "prod")
     assert (me.inventory, me.manager) == ("flotil-shop-0735996bd8158bf8",) * 2
     assert me.key == "owner.flotil.dev/0735996bd8158bf8"
-    assert me.annotation == '{"format":1,"bundle":"shop","namespace":"prod"}'
+    assert me.annotation() == '{"format":1,"bundle":"shop","namespace":"prod"}'
     assert (
         applyset_id("my-set", "test", "Secret", "")
         == "applyset-0eFHV8ySqp7XoShsGvyWFQD3s96yqwHmzc4e0HR1dsY-v1"
@@ -44,7 +44,7 @@ any_entry = st.builds(
     generation=st.integers(0, 2**62),
     borrowed=st.booleans(),
     unknown=st.dictionaries(
-        st.sampled_from(["hooks", "unknown", "x"]), st.lists(st.text(), max_size=2)
+        st.sampled_from(["later", "unknown", "x"]), st.lists(st.text(), max_size=2)
     ),
 )
 
@@ -154,7 +154,7 @@ async def test_shards_come_and_go_with_the_size(app, kube, monkeypatch):
 
     async def shards():
         listing = await kube.client.list(
-            inventory.CONFIG_MAPS, app.namespace, labels=inventory.SHARD_OF
+            inventory.CONFIG_MAPS, app.namespace, labels=inventory.PART_OF_INVENTORY
         )
         return {item["metadata"]["name"] for item in listing.items}
 

@@ -189,19 +189,26 @@ class App:
             cluster or self.cluster, self.kube, name or self.name, namespace or self.namespace
         )
 
-    def bundle(self, *manifests):
+    def bundle(self, *manifests, spec=None):
         self.kube.clean_up_later(*manifests)
-        return flotil.Bundle.from_objects(manifests, name=self.name, namespace=self.namespace)
+        return flotil.Bundle.from_objects(
+            manifests, name=self.name, namespace=self.namespace, spec=spec
+        )
 
-    async def plan(self, *manifests, **options):
-        return await flotil.plan(self.bundle(*manifests), self.cluster, **options)
+    async def plan(self, *manifests, spec=None, **options):
+        return await flotil.plan(self.bundle(*manifests, spec=spec), self.cluster, **options)
 
-    async def apply(self, *manifests, timeout=60, **options):
-        return await flotil.apply(self.bundle(*manifests), self.cluster, timeout=timeout, **options)
+    async def apply(self, *manifests, spec=None, timeout=60, **options):
+        return await flotil.apply(
+            self.bundle(*manifests, spec=spec), self.cluster, timeout=timeout, **options
+        )
 
     async def destroy(self, timeout=60, **options):
         where = {"namespace": self.namespace, "timeout": timeout}
         return await flotil.destroy(self.name, self.cluster, **where, **options)
+
+    async def release(self, **options):
+        return await flotil.release(self.name, self.cluster, namespace=self.namespace, **options)
 
     async def status(self, *manifests):
         bundle = self.bundle(*manifests) if manifests else self.name
@@ -214,11 +221,11 @@ class App:
     async def listed(self):
         return {ref.name for ref in (await self.stored()).entries}
 
-    async def assert_settled(self, *manifests):
+    async def assert_settled(self, *manifests, **options):
         """The preview is empty, and applying writes nothing."""
         async with self.kube.audit() as requests:
-            plan = await self.plan(*manifests)
-            await self.apply(*manifests)
+            plan = await self.plan(*manifests, **options)
+            await self.apply(*manifests, **options)
         assert not plan.errors
         assert not plan.has_changes, plan.changes
         assert requests.writes == []

@@ -1,33 +1,37 @@
 """The verbs. Each is one call on one cluster, under one deadline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from flotil.engine import pipeline, survey
+from flotil.engine import pipeline, provenance, survey
 from flotil.engine.bundle import Bundle
 from flotil.engine.changes import Plan
 from flotil.engine.cluster import Cluster
 from flotil.engine.events import Event
 from flotil.engine.marks import BundleId
 from flotil.engine.names import check_bundle_name, check_namespace
-from flotil.engine.overview import BundleStatus, BundleSummary
+from flotil.engine.overview import BundleStatus, BundleSummary, Provenance
 from flotil.engine.render import read, render_offline
 from flotil.engine.result import Result
 from flotil.engine.run import Options, Run
 from flotil.errors import InputError
+from flotil.spec import BundleSpec
 
 _TIMEOUT = 300.0
 
 
 async def render(bundle: Bundle) -> list[dict[str, Any]]:
     """The bundle's objects, with its labels and namespace, Secrets in the clear. No cluster."""
-    return render_offline(await read(bundle), bundle.namespace)
+    return render_offline(await read(bundle), bundle)
 
 
 async def plan(
     bundle: Bundle,
     cluster: Cluster,
     *,
+    adopt: bool = False,
+    adopt_from: Iterable[str] = (),
+    prune_first: Iterable[str] = (),
     allow_mass_delete: bool = False,
     delete_data: bool = False,
     create_namespace: bool = False,
@@ -37,13 +41,17 @@ async def plan(
 
     What the cluster would refuse is in `Plan.errors`, not raised.
     """
-    options = Options(
+    run = _start(
+        bundle,
+        cluster,
+        adopt=adopt,
+        adopt_from=adopt_from,
+        prune_first=_texts(prune_first),
         allow_mass_delete=allow_mass_delete,
         delete_data=delete_data,
         create_namespace=create_namespace,
         timeout=timeout,
     )
-    run = Run(cluster, _identify(bundle, cluster), options)
     return await pipeline.preview(run, await read(bundle))
 
 
@@ -52,6 +60,9 @@ async def apply(
     cluster: Cluster,
     *,
     wait: bool = True,
+    adopt: bool = False,
+    adopt_from: Iterable[str] = (),
+    prune_first: Iterable[str] = (),
     allow_mass_delete: bool = False,
     delete_data: bool = False,
     create_namespace: bool = False,
@@ -60,17 +71,23 @@ async def apply(
 ) -> Result:
     """Create and update the bundle's objects, await them, then prune what it no longer declares.
 
+    `adopt_from` names bundles, as NAME or NAMESPACE/NAME; `prune_first` objects, as KIND/NAME.
     Raises `InputError` before any write, or `RunError` with the result. If the task is
     cancelled, the inventory is saved and the lock freed first.
     """
-    options = Options(
+    run = _start(
+        bundle,
+        cluster,
+        on_event=on_event,
         wait=wait,
+        adopt=adopt,
+        adopt_from=adopt_from,
+        prune_first=_texts(prune_first),
         allow_mass_delete=allow_mass_delete,
         delete_data=delete_data,
         create_namespace=create_namespace,
         timeout=timeout,
     )
-    run = Run(cluster, _identify(bundle, cluster), options, on_event)
     return await pipeline.converge(run, await read(bundle))
 
 
@@ -79,12 +96,21 @@ async def plan_destroy(
     cluster: Cluster,
     *,
     namespace: str | None = None,
+    allow_mass_delete: bool = False,
     delete_data: bool = False,
     timeout: float = _TIMEOUT,
 ) -> Plan:
     """What `destroy` would do with the same arguments. Writes nothing."""
-    options = Options(destroy=True, delete_data=delete_data, timeout=timeout)
-    return await pipeline.preview(Run(cluster, _identify(bundle, cluster, namespace), options), [])
+    run = _start(
+        bundle,
+        cluster,
+        namespace,
+        destroy=True,
+        allow_mass_delete=allow_mass_delete,
+        delete_data=delete_data,
+        timeout=timeout,
+    )
+    return await pipeline.preview(run, [])
 
 
 async def destroy(
@@ -93,13 +119,67 @@ async def destroy(
     *,
     namespace: str | None = None,
     wait: bool = True,
+    allow_mass_delete: bool = False,
     delete_data: bool = False,
+    confirmed: Plan | None = None,
     timeout: float = _TIMEOUT,
     on_event: Callable[[Event], object] | None = None,
 ) -> Result:
-    """Delete what a bundle owns, going by its inventory alone. An absent bundle is no error."""
-    options = Options(destroy=True, wait=wait, delete_data=delete_data, timeout=timeout)
-    run = Run(cluster, _identify(bundle, cluster, namespace), options, on_event)
+    """Delete what a bundle owns, going by its inventory alone. An absent bundle is no error.
+
+    Given the plan that someone `confirmed`, it refuses to remove anything more.
+    """
+    run = _start(
+        bundle,
+        cluster,
+        namespace,
+        on_event=on_event,
+        destroy=True,
+        wait=wait,
+        allow_mass_delete=allow_mass_delete,
+        delete_data=delete_data,
+        confirmed=confirmed,
+        timeout=timeout,
+    )
+    return await pipeline.converge(run, [])
+
+
+async def plan_release(
+    bundle: Bundle | str,
+    cluster: Cluster,
+    *,
+    namespace: str | None = None,
+    objects: Iterable[str] | None = None,
+    timeout: float = _TIMEOUT,
+) -> Plan:
+    """What `release` would do with the same arguments. Writes nothing."""
+    only = None if objects is None else _texts(objects)
+    run = _start(bundle, cluster, namespace, destroy=True, release=True, only=only, timeout=timeout)
+    return await pipeline.preview(run, [])
+
+
+async def release(
+    bundle: Bundle | str,
+    cluster: Cluster,
+    *,
+    namespace: str | None = None,
+    objects: Iterable[str] | None = None,
+    confirmed: Plan | None = None,
+    timeout: float = _TIMEOUT,
+    on_event: Callable[[Event], object] | None = None,
+) -> Result:
+    """Stop managing a bundle, or just these `objects` (KIND/NAME), and leave them running."""
+    run = _start(
+        bundle,
+        cluster,
+        namespace,
+        on_event=on_event,
+        destroy=True,
+        release=True,
+        only=None if objects is None else _texts(objects),
+        confirmed=confirmed,
+        timeout=timeout,
+    )
     return await pipeline.converge(run, [])
 
 
@@ -114,7 +194,7 @@ async def status(
 
     Given a name, drift is judged from the inventory; given a Bundle, from its manifests.
     """
-    run = Run(cluster, _identify(bundle, cluster, namespace), Options(timeout=timeout))
+    run = _start(bundle, cluster, namespace, timeout=timeout)
     return await survey.status(run, None if isinstance(bundle, str) else await read(bundle))
 
 
@@ -127,11 +207,42 @@ async def list_bundles(
     return await survey.list_bundles(cluster._client, namespace or "", Options(timeout=timeout))
 
 
-def _identify(bundle: Bundle | str, cluster: Cluster, namespace: str | None = None) -> BundleId:
-    name, own = (bundle, None) if isinstance(bundle, str) else (bundle.name, bundle.namespace)
+async def explain(
+    reference: str, cluster: Cluster, *, namespace: str | None = None, timeout: float = _TIMEOUT
+) -> Provenance:
+    """Who owns the object KIND/NAME, from which source, and with what content."""
+    namespace = cluster.namespace if namespace is None else namespace
+    check_namespace(namespace)
+    run = Run(cluster, BundleId("", namespace), Options(timeout=timeout))
+    return await provenance.explain(run, reference)
+
+
+def _start(
+    bundle: Bundle | str,
+    cluster: Cluster,
+    namespace: str | None = None,
+    *,
+    on_event: Callable[[Event], object] | None = None,
+    adopt_from: Iterable[str] = (),
+    **options: Any,
+) -> Run:
+    name, own, spec = bundle, None, BundleSpec()
+    if isinstance(bundle, Bundle):
+        name, own, spec = bundle.name, bundle.namespace, bundle._spec
     if own and namespace and own != namespace:
         raise InputError(f"bundle {name} has the namespace {own!r}, but {namespace!r} was given")
-    chosen = next(item for item in (own, namespace, cluster.namespace) if item is not None)
+    me = _identify(str(name), next(n for n in (own, namespace, cluster.namespace) if n is not None))
+    others = (text.rpartition("/") for text in _texts(adopt_from))
+    evicted = frozenset(_identify(other, where or me.namespace).key for where, _, other in others)
+    return Run(cluster, me, Options(spec=spec, evicted=evicted - {me.key}, **options), on_event)
+
+
+def _identify(name: str, namespace: str) -> BundleId:
     check_bundle_name(name)
-    check_namespace(chosen)
-    return BundleId(name, chosen)
+    check_namespace(namespace)
+    return BundleId(name, namespace)
+
+
+def _texts(values: Iterable[str]) -> tuple[str, ...]:
+    """A bare string is one value, not its letters."""
+    return (values,) if isinstance(values, str) else tuple(values)

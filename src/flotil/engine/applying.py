@@ -13,15 +13,13 @@ from flotil.engine import diff, kinds, rejections
 from flotil.engine.changes import Action
 from flotil.engine.compare import apply_error
 from flotil.engine.entries import Entries
-from flotil.engine.errors import ObjectError, SkipError, WaitError
+from flotil.engine.errors import ApplyError, ObjectError, SkipError, WaitError
 from flotil.engine.order import waves
 from flotil.engine.patience import patiently
-from flotil.engine.planner import Work
-from flotil.engine.run import Run
 from flotil.engine.steps import Step, entry_for
 from flotil.engine.tasks import each, group
-from flotil.engine.tracker import Tracker
 from flotil.engine.waiting import Awaited, Waiter
+from flotil.engine.work import Work
 from flotil.engine.writer import Writer
 from flotil.kube import ApiError
 from flotil.manifests import Json, ObjectRef
@@ -51,13 +49,13 @@ class _Outcomes:
 class Applier:
     """Keeps `entries` up to date as objects are written."""
 
-    def __init__(self, run: Run, work: Work, entries: Entries, tracker: Tracker) -> None:
-        self._run = run
+    def __init__(self, work: Work, entries: Entries) -> None:
+        self._run = work.run
         self._work = work
         self._entries = entries
-        self._tracker = tracker
-        self._waiter = Waiter(run, tracker)
-        self._writer = Writer(run, work, entries)
+        self._waiter = Waiter(work.run)
+        self._writer = Writer(work.run, work.steps, entries, self._waiter)
+        self._hooked: list[Step] = []
         self._written = _Outcomes()
         self._ready = _Outcomes()
         self._awaited: list[Awaited] = []
@@ -69,9 +67,9 @@ class Applier:
             reply = await patiently(self._run, step.ref, lambda: self._writer.write(step))
         except ApiError as error:
             raise apply_error(self._run, step, error) from None
-        self._record(step, reply)
-        self._written.set(step.ref, True)
-        self._succeed(step.ref)
+        if self._record(step, reply):
+            self._written.set(step.ref, True)
+            self._succeed(step.ref)
 
     async def apply(self) -> None:
         run, steps = self._run, self._work.steps
@@ -83,10 +81,31 @@ class Applier:
         if run.options.wait:
             await self._recheck()
 
+    async def run_hooks(self) -> None:
+        """Apply `patchAfterDeployment` to the objects that this run wrote."""
+        self._run.phase = "patching deployed objects"
+        await each(self._hooked, self._run_hook, self._run.concurrency)
+
+    async def _run_hook(self, step: Step) -> None:
+        run, entry = self._run, self._entries[step.ref]
+        try:
+            reply = await patiently(run, step.ref, lambda: self._writer.run_hook(step, entry.uid))
+        except ApiError as error:
+            if not (error.status == 404 and step.target.expires):
+                detail = f"patchAfterDeployment: {run.redactor.error(step.ref, error)}"
+                run.report.failed(
+                    ApplyError(run.cluster, step.ref, detail, retryable=error.retryable)
+                )
+        else:
+            if not step.is_frozen:
+                self._entries[step.ref] = entry_for(step, entry, run.me, reply["metadata"])
+
     async def _start(self, step: Step) -> None:
         if step.blocked:
             assert step.error is not None
             self._fail(step.error)
+        elif step.action is Action.SKIP:
+            self._leave_alone(step)
         elif not step.writes:
             self._run.report.applied(step.ref, step.action)
             self._finish(step, None)
@@ -95,7 +114,7 @@ class Applier:
 
     def _must_wait(self, step: Step) -> bool:
         return (
-            _has_predecessor(step)
+            step.follows
             or not all(self._written.known.get(need) for need in step.target.needs)
             or not all(self._ready.known.get(gate) for gate in _gates(step))
         )
@@ -115,7 +134,7 @@ class Applier:
         run = self._run
         try:
             await self._await_needs(step)
-            if _has_predecessor(step):
+            if step.follows:
                 await self._see_off_predecessor(step)
             await patiently(
                 run,
@@ -144,7 +163,7 @@ class Applier:
         if step.action is Action.REPLACE:
             await patiently(self._run, step.ref, lambda: self._writer.delete_for_replacement(step))
         await self._waiter.until_gone(step.ref, step.target.resource, step.live["uid"])
-        step.live = None
+        step.live, step.follows = None, False
 
     def _is_unsettled(self, step: Step, error: ApiError) -> bool:
         """Whether the server may not have caught up with what this run wrote before."""
@@ -157,22 +176,38 @@ class Applier:
     async def _write(self, step: Step) -> None:
         assert step.target.resource is not None
         if step.target.expires and self._is_awaited(step.ref):
-            await self._tracker.begin(step.target.resource, step.ref.namespace)
+            await self._run.tracker.begin(step.target.resource, step.ref.namespace)
         reply = await self._writer.write(step)
-        self._record(step, reply)
+        if self._record(step, reply):
+            self._finish(step, reply)
+
+    def _record(self, step: Step, reply: Json | None) -> bool:
+        """False if nothing was written after all, because the object is now to be left alone."""
+        if reply is None:
+            if step.is_anothers:
+                del self._entries[step.ref]
+            self._leave_alone(step)
+            return False
+        entry = entry_for(step, self._entries.get(step.ref), self._run.me, reply["metadata"])
+        if step.target.settings.after_deployment and not step.is_frozen:
+            # With no version on record, a run that follows a crash compares it, and patches it.
+            entry = replace(entry, resource_version="", generation=0)
+            self._hooked.append(step)
+        self._entries[step.ref] = entry
         if step.target.expires and self._run.lock:
             self._run.lock.save_soon()  # Once it expires, only its entry shows that it ran.
-        self._finish(step, reply)
-
-    def _record(self, step: Step, reply: Json) -> None:
-        old = self._entries.get(step.ref)
-        self._entries[step.ref] = entry_for(step, old, self._run.me, reply["metadata"])
         self._run.report.applied(step.ref, step.action)
+        return True
+
+    def _leave_alone(self, step: Step) -> None:
+        self._written.set(step.ref, True)
+        self._ready.set(step.ref, True)
+        self._run.report.left_alone(step.ref, step.reason)
 
     def _is_awaited(self, ref: ObjectRef) -> bool:
-        return ref in self._gates or (
-            self._run.options.wait and ref.group_kind != kinds.API_SERVICE
-        )
+        asked = self._work.steps[ref].target.settings.wait
+        usually = ref.group_kind != kinds.API_SERVICE if asked is None else asked
+        return ref in self._gates or (self._run.options.wait and usually)
 
     def _finish(self, step: Step, reply: Json | None) -> None:
         ref, resource = step.ref, step.target.resource
@@ -198,10 +233,8 @@ class Applier:
         ref, entry = awaited.ref, self._entries[awaited.ref]
         message = self._run.redactor.text(verdict.message)
         ready = verdict.health is Health.CURRENT
-        if self._work.steps[ref].target.expires and verdict.reason not in (
-            "Vanished",
-            "Unreadable",
-        ):
+        outcome_seen = verdict.reason not in ("Vanished", "Unreadable")
+        if self._work.steps[ref].target.expires and outcome_seen:
             self._entries[ref] = replace(entry, outcome="complete" if ready else "failed")
             if not ready and self._run.lock:
                 self._run.lock.save_soon()
@@ -253,7 +286,3 @@ def _same_content(awaited: Awaited) -> Json | None:
         return None
     meta: Json = latest["metadata"]
     return meta
-
-
-def _has_predecessor(step: Step) -> bool:
-    return step.live is not None and step.action in (Action.CREATE, Action.REPLACE)

@@ -20,12 +20,20 @@ class Action(StrEnum):
     """No longer declared, but unsafe to delete. It stays in the inventory."""
     FORGET = "forget"
     """Drop it from the inventory, because it is gone or no longer ours."""
+    ADOPT = "adopt"
+    """Take over an object that exists, and update it."""
+    JOIN = "join"
+    """Become one more owner of a shared object."""
+    PROPOSE = "propose"
+    """Record the content that we want on a shared object, for its other owners to agree to."""
     CREATE = "create"
     UPDATE = "update"
+    SKIP = "skip"
+    """Declared, but left as it is: by its policy, or because it has opted out."""
     UNCHANGED = "unchanged"
 
 
-_CHANGING = frozenset(Action) - {Action.KEEP, Action.FORGET, Action.UNCHANGED}
+_CHANGING = frozenset(Action) - {Action.KEEP, Action.FORGET, Action.SKIP, Action.UNCHANGED}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +48,17 @@ class FieldChange:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Change:
-    """The fate of one object. `source` is where it is declared, or last was."""
+    """The fate of one object. `source` is where it is declared, or last was.
+
+    `cluster` is set only where a deletion group reaches another cluster.
+    """
 
     ref: ObjectRef
     action: Action
     fields: tuple[FieldChange, ...] = ()
     reason: str = ""
     source: str = ""
+    cluster: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -62,7 +74,7 @@ class Plan:
 
     @property
     def has_changes(self) -> bool:
-        """Whether a run would create, update, replace, release or delete anything."""
+        """Whether a run would write any object."""
         return any(change.action in _CHANGING for change in self.changes)
 
     def select(self, *actions: Action) -> list[Change]:

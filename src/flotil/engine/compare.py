@@ -1,22 +1,27 @@
-"""Ask the server, by dry run, what applying an object would do."""
+"""Ask the server, by dry run, what writing an object would do."""
 
+import copy
 from collections.abc import Mapping
 
-from flotil.engine import diff, kinds, rejections
+from flotil.engine import adoption, diff, kinds, rejections
+from flotil.engine.autoscalers import Autoscalers
+from flotil.engine.bodies import creation_body, update_body
 from flotil.engine.changes import Action, FieldChange
 from flotil.engine.entries import Entry
 from flotil.engine.errors import ApplyError, ImmutableFieldError
 from flotil.engine.judge import Judge
-from flotil.engine.managed import applied_fields, holds
-from flotil.engine.marks import annotations_of
+from flotil.engine.managed import content_fields, fields_of, remove_fields, we_hold
+from flotil.engine.marks import annotations_of, is_bookkeeping, labels_of, owners_of
+from flotil.engine.merging import apply_patch
+from flotil.engine.ownership import Standing, other_owners
 from flotil.engine.policy import REPLACE, protection
-from flotil.engine.retention import Autoscalers, creation_body, needs_live_content, update_body
 from flotil.engine.run import Run
-from flotil.engine.steps import Step, is_untouched
+from flotil.engine.sending import send
+from flotil.engine.steps import Step, is_untouched, take_stock
 from flotil.kube import ApiError, Resource
-from flotil.manifests import Json, ObjectRef, dig
+from flotil.manifests import Json, ObjectRef, dig, maps
 
-_TRIES = 5
+_TRIES = 10
 
 
 class Comparer:
@@ -31,61 +36,98 @@ class Comparer:
         self._judge = judge
 
     async def check_creation(self, step: Step) -> None:
+        body = creation_body(step, self._run.me)
         try:
-            await self._dry_run(step, creation_body(step, self._run.me), metadata_only=True)
+            await send(self._run, step, body, None, dry_run=True, metadata_only=True)
         except ApiError as error:
             if error.status != 409:  # The object that it will follow is still terminating.
                 self._note_rejection(step, error)
 
     async def compare(self, step: Step, entry: Entry | None, served: Resource) -> None:
-        """Make the step an update, a replacement or no change. `served` can be read now."""
-        ref, target = step.ref, step.target
+        """Find the step's fields, and whether it writes at all. `served` can be read now."""
+        run, ref, target = self._run, step.ref, step.target
         assert step.live is not None
-        if dig(target.body, "spec", "replicas") is not None or holds(
-            step.live, self._run.me.manager, "spec", "replicas"
-        ):
-            step.autoscaled = await self._autoscalers.controls(ref, step.live)
+        step.autoscaled = await self._is_autoscaled(step, step.live)
         for tries_left in reversed(range(_TRIES)):
             try:
-                live = await self._run.client.get(served, ref.namespace, ref.name)
+                live = await run.client.get(served, ref.namespace, ref.name)
             except ApiError as error:
-                return step.block(self._error(step, error))
+                return step.block(apply_error(run, step, error))
             if live is None or live["metadata"]["uid"] != step.live["uid"]:
                 # Whatever has that name now, a create-only write cannot harm it.
-                step.action, step.live, step.fields = Action.CREATE, None, creation_fields(step)
-                return None
-            step.live = live["metadata"]
+                return make_creation(step, None)
+            if live["metadata"]["resourceVersion"] != step.live["resourceVersion"]:
+                take_stock(run, step, live["metadata"], entry, self._steps)
+                if step.action is Action.SKIP:
+                    return None
             if target.is_secret:
-                self._run.redactor.learn(live)
-                if is_untouched(target, live["metadata"], entry, self._run.me) and _holds_values(
-                    live, target.body
-                ):
+                run.redactor.learn(live)
+                untouched = target.settings.is_plain and is_untouched(
+                    target, live["metadata"], entry, run.me
+                )
+                if step.action is Action.UPDATE and untouched and _holds_values(live, target.body):
                     step.action = Action.UNCHANGED
                     return None
-            body = update_body(step, self._run.me, live)
+            body = update_body(step, run.me, live, run.options.evicted)
             try:
-                merged = await self._dry_run(step, body)
+                return self._settle(step, entry, live, await self._preview(step, live, body))
             except ApiError as error:
-                if error.status == 409 and tries_left:
-                    continue
-                return await self._rejected(step, entry, live, body, error)
-            # If another write came between the two reads, it would show as our change.
-            versions = {obj["metadata"].get("resourceVersion") for obj in (live, merged)}
-            if len(versions) == 1 or not tries_left:
-                return self._settle(step, entry, live, merged)
+                if error.status != 409 or not tries_left:
+                    return await self._rejected(step, entry, live, body, error)
         return None
 
+    async def _is_autoscaled(self, step: Step, live: Json) -> bool:
+        if step.target.settings.retain_replicas:
+            return True
+        at_stake = (
+            dig(step.target.body, "spec", "replicas") is not None
+            or we_hold(live, self._run.me, "spec", "replicas")
+            or step.target.settings.strategy != "apply"
+            or step.standing is Standing.ADOPTABLE
+        )
+        scalable = "spec" in step.target.body
+        return at_stake and scalable and await self._autoscalers.controls(step.ref, live)
+
+    async def _preview(self, step: Step, live: Json, body: Json) -> Json:
+        """The object as it will be once it is written, handed over and patched by its hook."""
+        run, settings = self._run, step.target.settings
+        merged = await send(run, step, body, live, dry_run=True)
+        step.previewed = maps(merged, "metadata", "managedFields")
+        adopting = step.standing is Standing.ADOPTABLE
+        meta = {**live["metadata"], "managedFields": step.previewed}
+        old = adoption.absorbed(meta, run.me, step.manager(run.me), adopting=adopting)
+        if not (old or adopting or settings.after_deployment):
+            return merged
+        # No one request does all this, so do the rest here and let the server fill in defaults.
+        final = copy.deepcopy(merged)
+        if settings.strategy == "apply":
+            wanted = fields_of(entry for entry in step.previewed if entry not in old)
+            remove_fields(final, fields_of(old), wanted)
+        if adopting:
+            erased = adoption.erased_claims(meta, body["metadata"], run.options.evicted)
+            final = apply_patch(final, {"metadata": erased})
+        final = apply_patch(final, settings.after_deployment)
+        final["metadata"]["managedFields"] = maps(live, "metadata", "managedFields")
+        return await send(run, step, final, live, dry_run=True, strategy="patch")
+
     def _settle(self, step: Step, entry: Entry | None, live: Json, merged: Json) -> None:
-        target, manager = step.target, self._run.me.manager
+        target, me = step.target, self._run.me
         assert target.resource is not None
         status = bool(target.body.get("status")) and "status" not in target.resource.subresources
         before, after = (diff.content(obj, status=status) for obj in (live, merged))
         step.fields = diff.compare(before, after, secret=target.is_secret)
+        if step.action is not Action.UPDATE:
+            return
         step.action = Action.UPDATE if step.fields else Action.UNCHANGED
+        step.refresh = not _same_marks(live["metadata"], merged["metadata"])
         # A field that we do not hold would stay when it leaves the manifest.
-        held, wanted = (applied_fields(obj["metadata"], manager) for obj in (live, merged))
         same_manifest = entry is not None and entry.digest == target.digest
-        step.refresh = held != wanted and not (same_manifest and needs_live_content(step))
+        ours_alone = target.settings.is_plain and not step.autoscaled
+        if target.settings.strategy == "apply" and (ours_alone or not same_manifest):
+            manager = step.manager(me)
+            wanted = content_fields({"managedFields": step.previewed}, manager)
+            step.refresh |= content_fields(live["metadata"], manager) != wanted
+            step.refresh |= bool(adoption.absorbed(live["metadata"], me, manager, adopting=False))
 
     async def _rejected(
         self, step: Step, entry: Entry | None, live: Json, body: Json, error: ApiError
@@ -93,12 +135,17 @@ class Comparer:
         after = diff.content(body)
         before = diff.declared_part(diff.content(live), after)
         step.fields = diff.compare(before, after, secret=step.target.is_secret)
-        if not step.fields and entry is not None and entry.digest == step.target.digest:
+        same_manifest = entry is not None and entry.digest == step.target.digest
+        if step.action is Action.UPDATE and same_manifest and not step.fields:
             step.action = Action.UNCHANGED
         elif fixed := rejections.immutable_fields(error):
             await self._replace_or_refuse(step, live, _name_fields(fixed, step.fields))
+        elif step.standing is Standing.ADOPTABLE and error.status == 422:
+            # The old manager's fields may clash with ours, and they go only in the real write.
+            self._unchecked(step, error)
         else:
             self._note_rejection(step, error)
+            step.blocked |= step.action is Action.PROPOSE and step.error is not None
 
     async def _replace_or_refuse(self, step: Step, live: Json, fields: str) -> None:
         ref, target, run = step.ref, step.target, self._run
@@ -107,15 +154,15 @@ class Comparer:
         remedy = f'Undo the change, or annotate it {REPLACE}: "true" to delete and recreate it.'
         if target.settings.replace:
             try:
-                await run.client.create(
-                    target.resource, ref.namespace, run.me.mark(target.body), dry_run=True
-                )
+                body = creation_body(step, run.me)
+                del body["metadata"]["resourceVersion"]
+                await run.client.create(target.resource, ref.namespace, body, dry_run=True)
             except ApiError as error:
                 if not rejections.clashes_only_with(live, error):
-                    return step.block(self._error(step, error))
+                    return step.block(apply_error(run, step, error))
             obstacle = await self._obstacle_to_replacing(step, live["metadata"])
             if obstacle is None:
-                step.action, step.reason = Action.REPLACE, detail
+                step.action, step.reason, step.follows = Action.REPLACE, detail, True
                 return None
             detail, remedy = f"{detail}, and it is not replaced because {obstacle}", ""
         return step.block(
@@ -125,41 +172,33 @@ class Comparer:
     async def _obstacle_to_replacing(self, step: Step, live: Json) -> str | None:
         if step.ref.group_kind in (kinds.CRD, kinds.NAMESPACE):
             return "all that it holds would go with it"
-        if protected := protection(live) or protection(step.target.body["metadata"]):
+        if step.standing is not Standing.OURS or other_owners(live, self._run.me):
+            return "it is not this bundle's alone"
+        if protected := protection(live):
             return f"it is marked {protected}"
+        if step.target.settings.policy == "keep":
+            return "its policy is keep"
         assert step.target.resource is not None
         return await self._judge.data_in(step.ref, step.target.resource, live)
 
     def _note_rejection(self, step: Step, error: ApiError) -> None:
-        """A rejection that the run's earlier waves may cure is not reported as an error."""
+        """A rejection that the run's earlier work may cure is not reported as an error."""
+        run = self._run
         changing = [need for need in step.target.needs if self._steps[need].writes]
-        new_home = (
-            self._run.options.create_namespace and step.ref.namespace == self._run.me.namespace
-        )
-        if rejections.webhook_is_down(error):
-            detail = self._run.redactor.error(step.ref, error)
-            self._run.report.warn(f"the preview of {step.ref} is unchecked: {detail}")
+        new_home = run.options.create_namespace and step.ref.namespace == run.me.namespace
+        if rejections.webhook_is_down(error) or (
+            run.options.prune_first and rejections.wants_what_is_taken(error)
+        ):
+            self._unchecked(step, error)
         elif not (
             any(need.group_kind == kinds.CRD for need in changing)
             or ((changing or new_home) and rejections.awaits_something_new(error))
         ):
-            step.error = self._error(step, error)
+            step.error = apply_error(run, step, error)
 
-    def _error(self, step: Step, error: ApiError) -> ApplyError:
-        return apply_error(self._run, step, error)
-
-    async def _dry_run(self, step: Step, body: Json, *, metadata_only: bool = False) -> Json:
-        assert step.target.resource is not None
-        return await self._run.client.apply(
-            step.target.resource,
-            step.ref.namespace,
-            step.ref.name,
-            body,
-            manager=self._run.me.manager,
-            dry_run=True,
-            metadata_only=metadata_only,
-            warn=self._run.warn_about(step.ref),
-        )
+    def _unchecked(self, step: Step, error: ApiError) -> None:
+        detail = self._run.redactor.error(step.ref, error)
+        self._run.report.warn(f"the preview of {step.ref} is unchecked: {detail}")
 
 
 def apply_error(run: Run, step: Step, error: ApiError) -> ApplyError:
@@ -169,12 +208,39 @@ def apply_error(run: Run, step: Step, error: ApiError) -> ApplyError:
         detail = f"{', '.join(fixed)} cannot change once the object exists ({origin})"
         return ImmutableFieldError(run.cluster, step.ref, detail)
     detail = f"{run.redactor.error(step.ref, error)} ({origin})"
-    return ApplyError(run.cluster, step.ref, detail, retryable=error.retryable)
+    remedy = "If an object that is no longer declared holds it, pass --prune-first KIND/NAME."
+    return ApplyError(
+        run.cluster,
+        step.ref,
+        detail,
+        remedy=remedy if rejections.wants_what_is_taken(error) else "",
+        retryable=error.retryable,
+    )
 
 
-def creation_fields(step: Step) -> tuple[FieldChange, ...]:
-    after = diff.content(step.target.body)
-    return diff.compare(diff.content({}), after, secret=step.target.is_secret)
+def make_creation(step: Step, predecessor: Json | None) -> None:
+    """Turn a step into a creation, after a terminating `predecessor` if there is one."""
+    step.action, step.standing, step.live = Action.CREATE, Standing.OURS, predecessor
+    step.follows = predecessor is not None
+    step.reason = "the one there now is being deleted" if predecessor else ""
+    settings = step.target.settings
+    body = apply_patch(step.target.body, {"metadata": {"annotations": settings.on_create}})
+    after = diff.content(apply_patch(body, settings.after_deployment))
+    step.fields = diff.compare(diff.content({}), after, secret=step.target.is_secret)
+
+
+def _same_marks(first: Json, second: Json) -> bool:
+    """Whether two versions say the same of who owns the object. Sources may differ."""
+
+    def marks(meta: Json) -> object:
+        owners = {key: mark.wants for key, mark in owners_of(meta).items()}
+        found = (labels_of(meta), annotations_of(meta))
+        keys = [
+            {k: k in owners or v for k, v in part.items() if is_bookkeeping(k)} for part in found
+        ]
+        return owners, keys
+
+    return marks(first) == marks(second)
 
 
 def _holds_values(live: Json, secret: Json) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Container
 from typing import Any, TypeVar
 
 from flotil.engine import kinds
-from flotil.engine.inventory import SHARD_OF
+from flotil.engine.inventory import PART_OF_INVENTORY
 from flotil.engine.marks import OWNER_PREFIX, labels_of
 from flotil.engine.policy import protection
 from flotil.engine.run import Run
@@ -48,10 +48,17 @@ def is_data(ref: ObjectRef, meta: Json) -> bool:
     )
 
 
-class Inspector:
-    """`going` holds the UIDs that this run deletes, and `leaving` the APIServices' names."""
+def is_system(ref: ObjectRef) -> bool:
+    """Whether Kubernetes puts this very object in every namespace."""
+    return (ref.group_kind, ref.name) in _SYSTEM_OBJECTS
 
-    def __init__(self, run: Run, going: Container[str], leaving: Container[str]) -> None:
+
+class Inspector:
+    """`going` holds the UIDs that this run deletes, and `leaving` its APIServices, by cluster."""
+
+    def __init__(
+        self, run: Run, going: Container[str], leaving: Container[tuple[str, str]]
+    ) -> None:
         self._run = run
         self._going = going
         self._leaving = leaving
@@ -100,7 +107,7 @@ class Inspector:
     async def _kinds_in_namespaces(self) -> list[Resource]:
         discovery = await self._discovery()
         for group, version in discovery.broken:
-            if f"{version}.{group}" not in self._leaving:
+            if not self._is_leaving(group, version):
                 raise UnknownError(f"the API {group}/{version} is unavailable")
         return [
             resource
@@ -108,8 +115,11 @@ class Inspector:
             if resource.namespaced
             and {"list", "delete"} <= resource.verbs
             and (resource.group, resource.kind) not in _EVENTS
-            and f"{resource.version}.{resource.group}" not in self._leaving
+            and not self._is_leaving(resource.group, resource.version)
         ]
+
+    def _is_leaving(self, group: str, version: str) -> bool:
+        return (self._run.cluster, f"{version}.{group}") in self._leaving
 
     async def _kind_of(self, crd: ObjectRef) -> list[Resource]:
         discovery = await self._discovery()
@@ -123,11 +133,11 @@ class Inspector:
 
     async def _is_others(self, ref: ObjectRef, meta: Json) -> bool:
         labels = labels_of(meta)
-        if ref.group_kind == kinds.CONFIG_MAP and (
-            ref.name == self._run.me.inventory or labels.get(SHARD_OF) == self._run.me.hash
-        ):
+        me = self._run.me
+        inventory = ObjectRef(*kinds.CONFIG_MAP, me.namespace, me.inventory)
+        if ref == inventory or labels.get(PART_OF_INVENTORY) == me.hash:
             return False
-        if ref.group_kind in _SYSTEM_KINDS or (ref.group_kind, ref.name) in _SYSTEM_OBJECTS:
+        if ref.group_kind in _SYSTEM_KINDS or is_system(ref):
             return any(key.startswith(OWNER_PREFIX) and key != self._run.me.key for key in labels)
         return not await self._is_doomed(meta, _LONGEST_CHAIN)
 

@@ -8,7 +8,7 @@ have any shape.
 import graphlib
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,16 +33,22 @@ class Needs:
         return itertools.chain(self.holders, self.explicit, self.inferred)
 
 
-def find_needs(manifests: Mapping[ObjectRef, Manifest]) -> dict[ObjectRef, Needs]:
-    """Raises InputError if explicit needs are malformed, outside the bundle or circular."""
+def find_needs(
+    manifests: Mapping[ObjectRef, Manifest], ignored: Container[ObjectRef] = ()
+) -> dict[ObjectRef, Needs]:
+    """Raises InputError if explicit needs are malformed, outside the bundle or circular.
+
+    Nothing waits for the `ignored` objects, which are never written.
+    """
+    written = {ref for ref in manifests if ref not in ignored}
     index = _Index({ref: manifest.body for ref, manifest in manifests.items()})
     needs = {}
     for ref, manifest in manifests.items():
         holders = (kinds.namespace_ref(ref.namespace), index.crds.get(ref.group_kind))
-        inferred = {other for other in index.infer(ref) if other in manifests and other != ref}
+        inferred = {other for other in index.infer(ref) if other in written and other != ref}
         needs[ref] = Needs(
-            tuple(holder for holder in holders if holder and holder in manifests),
-            _explicit(manifest, manifests),
+            tuple(holder for holder in holders if holder and holder in written),
+            tuple(other for other in _explicit(manifest, manifests) if other in written),
             tuple(sorted(inferred)),
         )
     # Inferred needs all point one way, so only an explicit one can close a cycle.

@@ -23,6 +23,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, renam
     source: str = ""
     policy: str = "manage"
     needs: tuple[ObjectRef, ...] = ()
+    hooks: bool = False
     adopted: bool = False
     borrowed: bool = False
     undeclared: bool = False

@@ -46,6 +46,12 @@ class MassDeleteError(BundleError):
     code = "mass-delete"
 
 
+class PlanChangedError(BundleError):
+    """The run would remove more than the plan that was confirmed. Nothing was written."""
+
+    code = "plan-changed"
+
+
 class CheckError(BundleError):
     """A readiness check of the bundle failed."""
 
@@ -90,6 +96,13 @@ class ImmutableFieldError(ApplyError):
     """The manifest changes a field that is fixed at creation."""
 
     code = "immutable-field"
+
+
+class ObjectNotFoundError(ObjectError):
+    """The object that was asked about does not exist."""
+
+    code = "object-not-found"
+    _template = "{ref} {detail}"
 
 
 class OwnershipError(ObjectError):

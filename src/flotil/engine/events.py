@@ -40,7 +40,7 @@ class Applied(Event):
     """The cluster has the object as declared; it may not be ready yet."""
 
     ref: ObjectRef
-    outcome: Literal["created", "updated", "replaced", "unchanged"]
+    outcome: Literal["created", "updated", "replaced", "adopted", "joined", "proposed", "unchanged"]
 
     def __str__(self) -> str:
         return f"{self.ref} {self.outcome}"

@@ -24,7 +24,7 @@ FORMAT = 1
 CONFIG_MAPS = Resource("", "v1", "ConfigMap", "configmaps", True)
 LOCK = "flotil.dev/lock"
 ROLE = "flotil.dev/inventory"
-SHARD_OF = "flotil.dev/shard-of"
+PART_OF_INVENTORY = "flotil.dev/inventory-of"
 SUMMARY = "flotil.dev/summary"
 
 # A ConfigMap may hold 1 MiB. Small parents keep lock renewals cheap for etcd.
@@ -97,7 +97,9 @@ class Store:
                 remedy="Change the bundle through what drives it.",
             )
 
-    async def write(self, base: Inventory, entries: Entries, lock: str | None) -> Inventory:
+    async def write(
+        self, base: Inventory, entries: Entries, header: Json, lock: str | None
+    ) -> Inventory:
         """Replace `base`, setting or clearing the lock in the same step."""
         data = encode(entries.values())
         sharded = len(data) > _INLINE_BYTES
@@ -107,7 +109,7 @@ class Store:
         shards = await asyncio.gather(*map(self._add_shard, chunks)) if sharded else []
         header = {
             "driver": _DRIVER,
-            **base.header,
+            **header,
             "format": FORMAT,
             "bundle": self._me.name,
             "namespace": self._me.namespace,
@@ -132,7 +134,7 @@ class Store:
     async def remove(self, base: Inventory) -> None:
         """Delete the inventory. The caller holds the lock, and nothing is listed any more."""
         if base.header["shards"]:
-            base = await self.write(base, {}, base.lock)
+            base = await self.write(base, {}, base.header, base.lock)
         await self._delete_shards(await self._list_shards())
         assert base.meta is not None
         try:
@@ -202,7 +204,7 @@ class Store:
         body = {
             "apiVersion": "v1",
             "kind": "ConfigMap",
-            "metadata": {"name": name, "labels": {ROLE: "shard", SHARD_OF: self._me.hash}},
+            "metadata": {"name": name, "labels": {ROLE: "shard", PART_OF_INVENTORY: self._me.hash}},
             "immutable": True,
             "binaryData": {"entries": base64.b64encode(chunk).decode()},
         }
@@ -218,7 +220,7 @@ class Store:
             listing = await self._client.list(
                 CONFIG_MAPS,
                 self._me.namespace,
-                labels=f"{SHARD_OF}={self._me.hash}",
+                labels=f"{PART_OF_INVENTORY}={self._me.hash}",
                 metadata_only=True,
             )
         except ApiError as error:

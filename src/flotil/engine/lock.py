@@ -19,6 +19,7 @@ from flotil.engine.entries import Entries
 from flotil.engine.errors import LockError
 from flotil.engine.inventory import ContendedError, Inventory, Store
 from flotil.errors import ClusterError
+from flotil.manifests import Json
 
 EXPIRY = 20.0
 HOLD = 15.0
@@ -51,14 +52,17 @@ async def read_when_free(store: Store, on_held: Callable[[str], None]) -> Invent
 class Lock:
     """One run's hold on a bundle, through which it makes every write to the inventory.
 
-    `entries` is the run's working copy: what `save_soon` and `release` store.
+    `entries` and `header` are the run's working copy: what `save_soon` and `release` store.
     """
 
-    def __init__(self, cluster: str, store: Store, base: Inventory, entries: Entries) -> None:
+    def __init__(
+        self, cluster: str, store: Store, base: Inventory, entries: Entries, header: Json
+    ) -> None:
         self._cluster = cluster
         self._store = store
         self._stored = base
         self._entries = entries
+        self.header = header
         self._id = secrets.token_hex(8)
         self._renewals = 0
         self._renewed = (0.0, 0.0)
@@ -68,7 +72,7 @@ class Lock:
     async def acquire(self) -> None:
         """Take the lock and record intent in one write. Raises ContendedError if beaten to it."""
         started = time.monotonic(), time.time()
-        self._stored = await self._store.write(self._stored, self._entries, self._next_value())
+        self._stored = await self._write(self._next_value())
         self._renewed = started
 
     def check(self) -> None:
@@ -105,7 +109,7 @@ class Lock:
                 if remove:
                     await self._store.remove(self._stored)
                 else:
-                    await self._store.write(self._stored, self._entries, None)
+                    await self._write(None)
                 return
             except ContendedError:
                 await self._catch_up()
@@ -136,7 +140,7 @@ class Lock:
             value = self._next_value()
             try:
                 if saving:
-                    self._stored = await self._store.write(self._stored, self._entries, value)
+                    self._stored = await self._write(value)
                 else:
                     self._stored = await self._store.set_lock(self._stored, value)
             except ContendedError:
@@ -144,6 +148,9 @@ class Lock:
             else:
                 self._renewed = started
                 return
+
+    async def _write(self, value: str | None) -> Inventory:
+        return await self._store.write(self._stored, self._entries, self.header, value)
 
     async def _catch_up(self) -> None:
         """The parent changed under us. That is harmless as long as the lock is still ours."""

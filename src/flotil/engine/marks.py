@@ -6,23 +6,46 @@ All of it is stored data: a change to how a name is derived would orphan what is
 import base64
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from flotil.manifests import Json
 
 MARK_FORMAT = 1
 OWNER_PREFIX = "owner.flotil.dev/"
+SHARED_MANAGER = "flotil-shared"
+SHARED_CONTENT = "shared.flotil.dev/content"
 PART_OF = "applyset.kubernetes.io/part-of"
+KPT_OWNER = "config.k8s.io/owning-inventory"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Mark(NamedTuple):
+    """One owner of an object. `wants` is the digest that it declares, if it shares the object."""
+
+    bundle: str = ""
+    namespace: str = ""
+    wants: str = ""
+    source: str = ""
+    key: str = ""
+
+    def __str__(self) -> str:
+        if self.bundle:
+            return f"bundle {self.namespace}/{self.bundle}"
+        return f"the bundle marked {self.key}"
 
 
 @dataclass(frozen=True)
 class BundleId:
-    """A bundle is its name plus the namespace of its inventory."""
+    """A bundle is its name plus the namespace of its inventory.
+
+    `kpt_id` is the inventory ID of its ResourceGroup, if it keeps one.
+    """
 
     name: str
     namespace: str
+    kpt_id: str = field(default="", compare=False)
 
     @cached_property
     def hash(self) -> str:
@@ -47,20 +70,26 @@ class BundleId:
     def applyset(self) -> str:
         return applyset_id(self.inventory, self.namespace, "ConfigMap", "")
 
-    @cached_property
-    def annotation(self) -> str:
-        mark = {"format": MARK_FORMAT, "bundle": self.name, "namespace": self.namespace}
+    def annotation(self, **sharing: str) -> str:
+        mark = {"format": MARK_FORMAT, "bundle": self.name, "namespace": self.namespace, **sharing}
         return json.dumps(mark, separators=(",", ":"))
 
-    def mark(self, body: Json) -> Json:
-        """A copy of a manifest that carries this bundle's marks."""
-        meta = body["metadata"]
-        labels = {**labels_of(meta), self.key: "true", PART_OF: self.applyset}
-        annotations = {**annotations_of(meta), self.key: self.annotation}
-        return {**body, "metadata": {**meta, "labels": labels, "annotations": annotations}}
+    @cached_property
+    def marks(self) -> Json:
+        """The labels and annotations of an object that this bundle alone owns."""
+        kpt = {KPT_OWNER: self.kpt_id} if self.kpt_id else {}
+        return {
+            "labels": {self.key: "true", PART_OF: self.applyset},
+            "annotations": {self.key: self.annotation(), **kpt},
+        }
 
     def has_marked(self, meta: Json) -> bool:
         return self.key in labels_of(meta) or self.key in annotations_of(meta)
+
+    def manager_on(self, meta: Json) -> str:
+        """The field manager that holds this bundle's content on a live object."""
+        shared = SHARED_CONTENT in annotations_of(meta) and self.has_marked(meta)
+        return SHARED_MANAGER if shared else self.manager
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -80,15 +109,30 @@ def annotations_of(meta: Json) -> dict[str, str]:
     return meta.get("annotations") or {}
 
 
+def with_marks(body: Json, marks: Json) -> Json:
+    """A copy of an object with more labels and annotations."""
+    meta = body["metadata"]
+    more = {part: {**(meta.get(part) or {}), **added} for part, added in marks.items() if added}
+    return {**body, "metadata": {**meta, **more}}
+
+
 def is_bookkeeping(key: str) -> bool:
     """Whether a label or annotation is a tool's record of the object, not part of it."""
-    return key.startswith(OWNER_PREFIX) or key in (PART_OF, LAST_APPLIED)
+    return key.startswith(OWNER_PREFIX) or key in (PART_OF, KPT_OWNER, LAST_APPLIED, SHARED_CONTENT)
 
 
-def describe_mark(meta: Json, key: str) -> str:
-    """Name the bundle behind an owner key, for people."""
+def owners_of(meta: Json) -> dict[str, Mark]:
+    """The bundles that have marked an object, by key. Half a mark still counts."""
+    keys = {
+        key for key in (*labels_of(meta), *annotations_of(meta)) if key.startswith(OWNER_PREFIX)
+    }
+    return {key: _read_mark(key, annotations_of(meta).get(key, "")) for key in sorted(keys)}
+
+
+def _read_mark(key: str, text: str) -> Mark:
     try:
-        mark = json.loads(annotations_of(meta)[key])
-        return f"bundle {mark['namespace']}/{mark['bundle']}"
-    except (KeyError, TypeError, ValueError):
-        return f"the bundle marked {key}"
+        stored = json.loads(text)
+        bundle, namespace, wants, source = (str(stored.get(name, "")) for name in Mark._fields[:4])
+    except (AttributeError, ValueError):
+        return Mark(key=key)
+    return Mark(bundle, namespace, wants, source, key)

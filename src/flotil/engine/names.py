@@ -3,10 +3,10 @@
 import re
 
 from flotil.errors import InputError
+from flotil.manifests.selectors import is_label_key, is_label_value
 
 _PART = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = re.compile(rf"{_PART}(?:\.{_PART})*")
-_WORD = re.compile(r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 
 
 def _is_subdomain(text: str) -> bool:
@@ -32,10 +32,7 @@ def check_namespace(name: str) -> None:
 
 
 def check_label(key: str, value: str) -> None:
-    prefix, slash, word = key.rpartition("/")
-    valid_key = _WORD.fullmatch(word) and (not slash or _is_subdomain(prefix))
-    valid_value = isinstance(value, str) and (not value or _WORD.fullmatch(value))
-    if not (valid_key and valid_value):
+    if not (is_label_key(key) and isinstance(value, str) and is_label_value(value)):
         raise InputError(
             f"{key!r}={value!r} is not a valid label",
             remedy="A key is an optional 'dns.prefix/' and a word; a value is a word or empty. "

@@ -4,6 +4,7 @@ import base64
 import binascii
 import copy
 
+from flotil.engine.dependencies import DEPENDS_ON
 from flotil.engine.diff import SERVER_METADATA
 from flotil.engine.kinds import API_SERVICE, CLUSTER_ROLE, CRD, SECRET, WEBHOOKS
 from flotil.engine.marks import annotations_of, is_bookkeeping
@@ -15,39 +16,51 @@ _NO_BUNDLE = (None, "", "Cg==")
 _INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
 
 
-def normalize(ref: ObjectRef, manifest: Manifest) -> Json:
+def normalize(ref: ObjectRef, manifest: Manifest, *, shared: bool) -> Json:
     """The body to apply. The manifest itself is not changed."""
+
+    def is_content(key: str) -> bool:
+        # How each owner handles a shared object is its own affair, and need not be alike.
+        handling = key == DEPENDS_ON or (
+            key.startswith("flotil.dev/") and key != "flotil.dev/policy"
+        )
+        return not is_bookkeeping(key) and not (shared and handling)
+
     # A manifest exported from a cluster carries that cluster's bookkeeping.
     meta = {k: v for k, v in manifest.body["metadata"].items() if k not in SERVER_METADATA}
     for section in ("labels", "annotations"):
-        kept = {k: v for k, v in (meta.pop(section, None) or {}).items() if not is_bookkeeping(k)}
-        if kept:
+        if kept := {k: v for k, v in (meta.pop(section, None) or {}).items() if is_content(k)}:
             meta[section] = kept
     body = {**manifest.body, "metadata": meta}
     if ref.group_kind == SECRET:
         _fold_string_data(ref, body, manifest)
     elif ref.group_kind == CLUSTER_ROLE and body.get("aggregationRule"):
         body.pop("rules", None)
-    elif any(_is_injected(body, holder) for holder in _ca_holders(ref, body)):
+    elif any(_is_injected(body, holder) for holder in ca_holders(ref, body).values()):
         body = copy.deepcopy(body)
-        for holder in _ca_holders(ref, body):
+        for holder in ca_holders(ref, body).values():
             if _is_injected(body, holder):
                 del holder["caBundle"]
     return body
 
 
-def _ca_holders(ref: ObjectRef, body: Json) -> list[Json]:
-    holders = []
+def ca_holders(ref: ObjectRef, body: Json) -> dict[str, Json]:
+    """The maps that may hold a `caBundle`, by the name of their webhook."""
+    holders = {}
     if ref.group_kind in WEBHOOKS:
-        holders = [webhook.get("clientConfig") for webhook in maps(body, "webhooks")]
+        holders = {
+            str(hook.get("name")): hook.get("clientConfig") for hook in maps(body, "webhooks")
+        }
     elif ref.group_kind == API_SERVICE:
-        holders = [body.get("spec")]
+        holders = {"": body.get("spec")}
     elif ref.group_kind == CRD:
-        holders = [dig(body, "spec", "conversion", "webhook", "clientConfig")]
-    return [holder for holder in holders if isinstance(holder, dict) and "caBundle" in holder]
+        holders = {"": dig(body, "spec", "conversion", "webhook", "clientConfig")}
+    return {name: holder for name, holder in holders.items() if isinstance(holder, dict)}
 
 
 def _is_injected(body: Json, holder: Json) -> bool:
+    if "caBundle" not in holder:
+        return False
     annotations = annotations_of(body["metadata"])
     return holder["caBundle"] in _NO_BUNDLE or any(k.startswith(_INJECTORS) for k in annotations)
 

@@ -56,3 +56,37 @@ class BundleStatus:
     @property
     def drifted(self) -> bool:
         return any(item.drift in (Drift.DRIFTED, Drift.MISSING) for item in self.objects)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Owner:
+    """A bundle that has marked an object. `digest` is of the content that it declares.
+
+    `listed` is false if its inventory does not list the object, or could not be read.
+    """
+
+    bundle: str
+    namespace: str
+    listed: bool
+    source: str = ""
+    policy: str = ""
+    adopted: bool = False
+    digest: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Provenance:
+    """Who put an object there. `digest` is of the content last applied; a Secret's is withheld.
+
+    `other_owners` are the tools and controllers that claim it; `managers` its field managers.
+    """
+
+    cluster: str
+    ref: ObjectRef
+    uid: str
+    owners: tuple[Owner, ...]
+    other_owners: tuple[str, ...] = ()
+    managers: tuple[str, ...] = ()
+    shared: bool = False
+    opted_out: bool = False
+    digest: str = ""

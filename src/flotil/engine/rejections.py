@@ -39,6 +39,11 @@ def awaits_something_new(error: ApiError) -> bool:
     return error.status == 404 or (error.status == 403 and bool(_MISSING.search(error.message)))
 
 
+def wants_what_is_taken(error: ApiError) -> bool:
+    """A node port or cluster IP that another object holds."""
+    return any("already allocated" in cause.message for cause in error.causes)
+
+
 def clashes_only_with(live: Json, error: ApiError) -> bool:
     """Whether a dry-run creation failed only because the object to be replaced is still there."""
     if error.reason == "AlreadyExists":

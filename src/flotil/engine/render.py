@@ -25,7 +25,7 @@ async def read(bundle: Bundle) -> list[Manifest]:
     return [_labelled(manifest, bundle.labels) for manifest in manifests]
 
 
-def render_offline(manifests: list[Manifest], namespace: str | None) -> list[Json]:
+def render_offline(manifests: list[Manifest], bundle: Bundle) -> list[Json]:
     """Set namespaces where a kind's scope is known without a cluster, and check what can be."""
     declared = {key[:2]: resource for key, resource in declared_resources(manifests).items()}
 
@@ -35,9 +35,9 @@ def render_offline(manifests: list[Manifest], namespace: str | None) -> list[Jso
             return key not in CLUSTER_SCOPED
         return declared[key].namespaced if key in declared else None
 
-    placed = place(manifests, namespace, namespaced)
+    placed = place(manifests, bundle.namespace, namespaced)
     for manifest in placed.values():
-        read_settings(manifest.body["metadata"], manifest.origin)
+        read_settings(manifest.body, manifest.origin, bundle._spec.objects)
     return [manifest.body for manifest in placed.values()]
 
 

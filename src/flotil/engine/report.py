@@ -10,7 +10,7 @@ from flotil.engine import events
 from flotil.engine.changes import Action, Plan
 from flotil.engine.errors import ObjectError, SkipError, WaitError, WaitTimeoutError
 from flotil.engine.marks import BundleId
-from flotil.engine.result import Actuation, ObjectStatus, Reconcile, Result, Strategy
+from flotil.engine.result import DONE, Actuation, ObjectStatus, Reconcile, Result, Strategy
 from flotil.errors import FlotilError
 from flotil.manifests import ObjectRef
 
@@ -50,20 +50,29 @@ class Report:
         self._emit(events.Queued(cluster=self._cluster, holder=holder))
 
     def planned(self, plan: Plan) -> None:
-        self.statuses = {
-            change.ref: ObjectStatus(
-                ref=change.ref,
-                action=change.action,
-                strategy=Strategy.DELETE if change.action in _REMOVING else Strategy.APPLY,
-            )
-            for change in plan.changes
-        }
+        for report in (self, *self._elsewhere):
+            here = "" if report is self else report._cluster
+            report.statuses = {
+                change.ref: ObjectStatus(
+                    ref=change.ref,
+                    action=change.action,
+                    strategy=Strategy.DELETE if change.action in _REMOVING else Strategy.APPLY,
+                    cluster=here,
+                )
+                for change in plan.changes
+                if change.cluster == here
+            }
         self._emit(events.Planned(cluster=self._cluster, plan=plan))
 
     def applied(self, ref: ObjectRef, action: Action) -> None:
         self._set(ref, action=action, actuation=Actuation.SUCCEEDED, message="")
-        outcome: Any = "unchanged" if action is Action.UNCHANGED else f"{action}d"
+        outcome: Any = DONE[action]
         self._emit(events.Applied(cluster=self._cluster, ref=ref, outcome=outcome))
+
+    def left_alone(self, ref: ObjectRef, reason: str) -> None:
+        self._set(ref, action=Action.SKIP)
+        self.skipped(ref, reason)
+        self._emit(events.Skipped(cluster=self._cluster, ref=ref, reason=reason))
 
     def waiting(self, ref: ObjectRef, reason: str) -> None:
         if self.statuses[ref].message != reason:
@@ -81,6 +90,10 @@ class Report:
 
     def deleting(self, ref: ObjectRef) -> None:
         self._set(ref, action=Action.DELETE, actuation=Actuation.SUCCEEDED, message="")
+
+    def is_deleting(self, ref: ObjectRef) -> bool:
+        status = self.statuses[ref]
+        return (status.action, status.actuation) == (Action.DELETE, Actuation.SUCCEEDED)
 
     def deleted(self, ref: ObjectRef, *, gone: bool) -> None:
         self._set(ref, reconcile=Reconcile.SUCCEEDED if gone else Reconcile.SKIPPED, message="")
@@ -105,7 +118,7 @@ class Report:
             timeout = isinstance(error, WaitTimeoutError)
             reconcile = Reconcile.TIMEOUT if timeout else Reconcile.FAILED
             self._set(error.ref, reconcile=reconcile, message=error.detail)
-        elif isinstance(error, ObjectError):
+        elif isinstance(error, ObjectError) and error.ref in self.statuses:
             self.skipped(error.ref, error.detail)
             if not isinstance(error, SkipError):
                 self._set(error.ref, actuation=Actuation.FAILED)
@@ -121,9 +134,10 @@ class Report:
             cluster=self._cluster,
             bundle=self._me.name,
             namespace=self._me.namespace,
-            objects=tuple(self.statuses.values()),
+            objects=tuple(s for r in (self, *self._elsewhere) for s in r.statuses.values()),
             errors=tuple(self.errors),
             warnings=tuple(self.warnings),
+            exports=self.exports,
             seconds=time.monotonic() - self._started,
         )
 

@@ -2,8 +2,10 @@
 
 import logging
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 from flotil.engine.changes import Action
 from flotil.errors import ClusterError, FlotilError
@@ -38,7 +40,7 @@ class Reconcile(StrEnum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ObjectStatus:
-    """One object's part in a run."""
+    """One object's part in a run. `cluster` is set only if it is on another cluster."""
 
     ref: ObjectRef
     action: Action
@@ -46,6 +48,7 @@ class ObjectStatus:
     actuation: Actuation = Actuation.PENDING
     reconcile: Reconcile = Reconcile.PENDING
     message: str = ""
+    cluster: str = ""
 
     def __str__(self) -> str:
         line = (
@@ -65,6 +68,9 @@ class Stats:
     created: int = 0
     updated: int = 0
     replaced: int = 0
+    adopted: int = 0
+    joined: int = 0
+    proposed: int = 0
     unchanged: int = 0
     deleted: int = 0
     released: int = 0
@@ -81,10 +87,13 @@ class Stats:
         return ", ".join(f"{count} {name}" for count, name in counts if count) or "no objects"
 
 
-_DONE = {
+DONE = {
     Action.CREATE: "created",
     Action.UPDATE: "updated",
     Action.REPLACE: "replaced",
+    Action.ADOPT: "adopted",
+    Action.JOIN: "joined",
+    Action.PROPOSE: "proposed",
     Action.UNCHANGED: "unchanged",
     Action.DELETE: "deleted",
     Action.RELEASE: "released",
@@ -94,7 +103,7 @@ _DONE = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Result:
-    """The outcome of `apply` or `destroy` on one cluster."""
+    """The outcome of a run on one cluster. `exports` may hold Secret data, so `repr` omits it."""
 
     cluster: str
     bundle: str
@@ -102,6 +111,7 @@ class Result:
     objects: tuple[ObjectStatus, ...]
     errors: tuple[FlotilError, ...] = ()
     warnings: tuple[str, ...] = ()
+    exports: Mapping[str, Any] = field(default_factory=dict, repr=False)
     seconds: float = 0.0
 
     @property
@@ -115,7 +125,7 @@ class Result:
             if status.action is Action.KEEP:
                 counts["kept"] += 1
             elif status.actuation is Actuation.SUCCEEDED:
-                counts[_DONE[status.action]] += 1
+                counts[DONE[status.action]] += 1
             else:
                 counts[status.actuation.lower()] += 1
         return Stats(
@@ -152,7 +162,7 @@ class Result:
 
 
 class RunError(ClusterError):
-    """`apply` or `destroy` failed or was refused. `result.errors` holds each typed cause."""
+    """A run failed or was refused. `result.errors` holds each typed cause."""
 
     code = "run-failed"
 

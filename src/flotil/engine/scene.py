@@ -1,17 +1,20 @@
 """What a run reads before anything else: the API, the inventory and its namespace."""
 
 from collections.abc import Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from flotil.engine import kinds
+from flotil.engine import hooks, kinds, resourcegroup
 from flotil.engine.entries import Entries, Entry
+from flotil.engine.hooks import Hooks
 from flotil.engine.inventory import Inventory
+from flotil.engine.marks import owners_of
 from flotil.engine.ownership import may_update
+from flotil.engine.resourcegroup import Mirror
 from flotil.engine.run import Run
 from flotil.engine.tasks import group
 from flotil.kube import ApiError, Discovery, Resource
-from flotil.manifests import Json, ObjectRef
+from flotil.manifests import Json, ObjectRef, dig
 
 NAMESPACES = Resource("", "v1", "Namespace", "namespaces", False)
 
@@ -24,6 +27,8 @@ class Scene:
     inventory: Inventory
     entries: Entries
     home: Json | None
+    hooks: Hooks
+    mirror: Mirror | None
 
     @property
     def homeless(self) -> bool:
@@ -51,17 +56,30 @@ class Scene:
         return None
 
 
-async def read_scene(run: Run, reading: Awaitable[Inventory]) -> Scene:
+async def read_scene(run: Run, reading: Awaitable[Inventory], *, companions: bool = True) -> Scene:
+    """`companions` are what is kept beside the inventory: delete hooks and a ResourceGroup."""
     async with group() as tasks:
         discovering = tasks.create_task(run.client.discover())
         looking = tasks.create_task(read_home(run))
         inventory = await reading
-    home, entries = looking.result(), dict(inventory.entries)
+    discovery, home, entries = discovering.result(), looking.result(), dict(inventory.entries)
+    mirror = await resourcegroup.read_mirror(run, inventory, discovery) if companions else None
+    kpt_id = dig(mirror.header if mirror else inventory.header.get(resourcegroup.STORED), "id")
+    run.me = replace(run.me, kpt_id=kpt_id or "")
+    if mirror:
+        entries = mirror.inherited(discovery) | entries
+    has_hooks = companions and inventory.header.get(hooks.STORED)
+    stored_hooks = await hooks.read_hooks(run) if has_hooks else {}
     ref = kinds.namespace_ref(run.me.namespace)
     # This Namespace is made before the inventory can record it, so a crash can fall between.
-    if home and "deletionTimestamp" not in home and may_update(home, None, run.me):
+    if home and "deletionTimestamp" not in home and _is_ours(home, run):
         entries.setdefault(ref, Entry(ref=ref, version="v1", plural=NAMESPACES.plural))
-    return Scene(discovering.result(), inventory, entries, home)
+    return Scene(discovery, inventory, entries, home, stored_hooks, mirror)
+
+
+def _is_ours(home: Json, run: Run) -> bool:
+    mine = owners_of(home).get(run.me.key)
+    return may_update(home, None, run.me) or bool(mine and mine.wants)
 
 
 async def read_home(run: Run) -> Json | None:

@@ -1,34 +1,55 @@
-"""The plan as the executor sees it, and the pure decisions that start it."""
+"""What to do for one declared object, and the pure decisions that start it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+
+from msgspec.structs import replace
 
 from flotil.engine import kinds
 from flotil.engine.changes import Action, Change, FieldChange
 from flotil.engine.entries import Entry
-from flotil.engine.errors import ObjectError
+from flotil.engine.errors import ObjectError, OwnershipError
 from flotil.engine.managed import fingerprint, holds
-from flotil.engine.marks import BundleId, annotations_of, labels_of
-from flotil.engine.ownership import may_update, rival
+from flotil.engine.marks import SHARED_MANAGER, BundleId, annotations_of, labels_of
+from flotil.engine.ownership import (
+    Claim,
+    Standing,
+    awaited_owners,
+    describe_owner,
+    other_owners,
+    standing,
+)
+from flotil.engine.policy import OPT_OUT, has_opted_out
+from flotil.engine.run import Run
 from flotil.engine.targets import Target
-from flotil.kube import Resource
-from flotil.manifests import Json, ObjectRef, maps
+from flotil.manifests import Json, ObjectRef
+
+_ACTIONS = {
+    Standing.ADOPTABLE: Action.ADOPT,
+    Standing.JOINABLE: Action.JOIN,
+    Standing.AWAITING: Action.PROPOSE,
+    Standing.LEFT_ALONE: Action.SKIP,
+    Standing.FOREIGN: Action.CREATE,
+}
 
 
 @dataclass(slots=True)
 class Step:
-    """What to do for one declared object. `live` is its metadata, if it exists."""
+    """`live` is the object's metadata, if it exists."""
 
     target: Target
     action: Action
     live: Json | None = field(default=None, repr=False)
+    standing: Standing = Standing.OURS
     fields: tuple[FieldChange, ...] = ()
     reason: str = ""
-    borrowed: bool = False
-    """It is not ours: write it without our marks, and never delete it."""
     refresh: bool = False
     """Nothing that a user sees changes, but our marks or field ownership need the write."""
     autoscaled: bool = False
+    follows: bool = False
+    """The object in `live` must be gone before this one is created."""
+    previewed: list[Json] = field(default_factory=list, repr=False)
+    """The managedFields that a dry run of the apply gave."""
     error: ObjectError | None = None
     blocked: bool = False
     """The error is final. Without this, the write is tried, since earlier waves may mend it."""
@@ -38,8 +59,28 @@ class Step:
         return self.target.ref
 
     @property
+    def borrowed(self) -> bool:
+        return self.standing is Standing.BORROWED
+
+    @property
     def writes(self) -> bool:
-        return not self.blocked and (self.refresh or self.action is not Action.UNCHANGED)
+        idle = self.action in (Action.UNCHANGED, Action.SKIP)
+        return not self.blocked and (self.refresh or not idle)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the object exists and its content is not ours to write."""
+        immutable = self.target.settings.policy == "immutable"
+        exists = self.live is not None and self.action is not Action.CREATE
+        return exists and (immutable or self.standing is Standing.AWAITING)
+
+    @property
+    def is_anothers(self) -> bool:
+        """Whether it is a fallback for an object that someone else provides."""
+        return self.standing is Standing.LEFT_ALONE and not has_opted_out(self.live or {})
+
+    def manager(self, me: BundleId) -> str:
+        return SHARED_MANAGER if self.target.settings.shared and not self.borrowed else me.manager
 
     def block(self, error: ObjectError) -> None:
         self.error, self.blocked = error, True
@@ -54,47 +95,54 @@ class Step:
         )
 
 
-@dataclass(slots=True)
-class Removal:
-    """What to do for one listed object that is no longer declared."""
+def take_stock(
+    run: Run, step: Step, live: Json, entry: Entry | None, steps: Mapping[ObjectRef, Step]
+) -> None:
+    """Set the step's standing from the live metadata, and the action that follows from it."""
+    target = step.target
+    namespace = steps.get(kinds.namespace_ref(step.ref.namespace))
+    claim = Claim(
+        ref=step.ref,
+        wants=target.shared_digest,
+        fallback=target.settings.policy == "fallback",
+        adopt=run.options.adopt,
+        evicted=run.options.evicted,
+        own_namespace=bool(namespace and namespace.standing is Standing.OURS),
+    )
+    step.live, step.standing = live, standing(claim, live, entry, run.me)
+    step.action = _ACTIONS.get(step.standing, Action.UPDATE)
+    step.reason = ""
+    if has_opted_out(live):
+        step.reason = f'it is marked {OPT_OUT}: "false"'
+    elif step.standing is Standing.LEFT_ALONE:
+        step.reason = f"its policy is fallback, and it {describe_owner(live, run.me)}"
+    elif step.standing is Standing.ADOPTABLE:
+        step.reason = f"it {describe_owner(live, run.me)}"
+    elif step.standing is Standing.JOINABLE:
+        step.reason = f"it is shared with {' and '.join(map(str, other_owners(live, run.me)))}"
+    elif step.standing is Standing.AWAITING:
+        awaited = awaited_owners(live, other_owners(live, run.me), claim.wants)
+        step.reason = f"the new content awaits {' and '.join(map(str, awaited))}"
 
-    entry: Entry
-    resource: Resource | None
-    live: Json | None = field(default=None, repr=False)
-    action: Action = Action.DELETE
-    reason: str = ""
-    error: ObjectError | None = None
 
-    @property
-    def ref(self) -> ObjectRef:
-        return self.entry.ref
-
-    def change(self) -> Change:
-        return Change(
-            ref=self.ref, action=self.action, reason=self.reason, source=self.entry.source
+def ownership_error(run: Run, step: Step) -> OwnershipError:
+    assert step.live is not None
+    others, detail = other_owners(step.live, run.me), describe_owner(step.live, run.me)
+    if not others:
+        remedy = "Pass --adopt to take it over, or leave it out of these manifests."
+    elif step.target.settings.shared and all(mark.wants for mark in others):
+        owners = " and ".join(f"{mark} ({mark.source})" for mark in others)
+        paths = [change.path for change in step.fields]
+        more = f" and {len(paths) - 5} more" if len(paths) > 5 else ""
+        where = f": {', '.join(paths[:5])}{more}" if paths else ""
+        detail = f"is shared by {owners}, and declared differently here{where}"
+        remedy = "Declare it alike to join. Its owners can then change it one after another."
+    else:
+        remedy = (
+            f"To take it, pass --adopt-from {others[0].namespace}/{others[0].bundle}. "
+            'To share it, annotate it flotil.dev/shared: "true" in each bundle.'
         )
-
-
-class Standing(Enum):
-    OURS = auto()
-    BORROWED = auto()
-    FOREIGN = auto()
-
-
-def standing(
-    ref: ObjectRef, live: Json, entry: Entry | None, me: BundleId, *, own_namespace: bool
-) -> Standing:
-    """Whether a declared object that exists may be written."""
-    if may_update(live, entry, me):
-        return Standing.OURS
-    if rival(live, me) or maps(live, "ownerReferences"):
-        return Standing.FOREIGN
-    if ref.group_kind == kinds.NAMESPACE:
-        return Standing.BORROWED
-    # Kubernetes makes this account in a new namespace faster than we can.
-    if own_namespace and (ref.group_kind, ref.name) == (kinds.SERVICE_ACCOUNT, "default"):
-        return Standing.OURS
-    return Standing.FOREIGN
+    return OwnershipError(run.cluster, step.ref, detail, remedy=remedy)
 
 
 def has_expired(target: Target, entry: Entry | None) -> bool:
@@ -119,7 +167,8 @@ def is_untouched(target: Target, live: Json, entry: Entry | None, me: BundleId) 
     declared = target.body["metadata"]
     return (
         0 < entry.generation == live.get("generation")
-        and "" != entry.fields == fingerprint(live, me.manager)
+        and "" != entry.fields == fingerprint(live, me.manager_on(live))
+        and me.key in labels_of(live).keys() & annotations_of(live).keys()
         and labels_of(declared).items() <= labels_of(live).items()
         and annotations_of(declared).items() <= annotations_of(live).items()
     )
@@ -129,33 +178,42 @@ def entry_for(step: Step, old: Entry | None, me: BundleId, applied: Json | None)
     """The inventory's record of a step. `applied` is metadata known to match the manifest.
 
     Without it the entry is intent: it vouches for no content, and has a UID only if the object
-    will keep the one that it has.
+    is ours already and will keep it.
     """
     target = step.target
     assert target.resource is not None
-    surviving = step.live if step.action in (Action.UPDATE, Action.UNCHANGED) else None
-    uid = (applied or surviving or {}).get("uid", "")
-    same = old is not None and old.uid == uid
-    # While an autoscaler is at work the object is compared each time, to notice when it goes.
-    version = {} if applied is None or step.autoscaled else applied
-    return Entry(
+    surviving = step.action in (Action.UPDATE, Action.UNCHANGED, Action.PROPOSE)
+    uid = (applied or (surviving and step.live) or {}).get("uid", "")
+    # What was known of the object holds while it is the same one.
+    known = old if old and (old.uid == uid or (surviving and not old.uid)) else None
+    entry = Entry(
         ref=target.ref,
         version=target.resource.version,
         plural=target.resource.plural,
         source=str(target.origin),
         policy=target.settings.policy,
         needs=(*target.needs.explicit, *target.needs.inferred),
-        adopted=old.adopted if old and same else False,
+        hooks=bool(target.settings.before_delete),
+        adopted=step.action is Action.ADOPT or bool(known and known.adopted),
         borrowed=step.borrowed,
         uid=uid,
-        digest=target.digest if applied else "",
+        outcome=known.outcome if known else "",
+        unknown=old.unknown if old else {},
+    )
+    if step.is_frozen:  # Its content is still what it was when we last wrote it.
+        return replace(entry, digest=known.digest) if known else entry
+    if applied is None:
+        return entry
+    # While an autoscaler is at work the object is compared each time, to notice when it goes.
+    version = {} if step.autoscaled else applied
+    manager = step.manager(me)
+    return replace(
+        entry,
+        digest=target.digest,
         resource_version=version.get("resourceVersion", ""),
         generation=version.get("generation", 0),
-        fields=fingerprint(applied, me.manager)
-        if applied and not target.settings.ignore_paths
-        else "",
-        replicas=holds(applied or {}, me.manager, "spec", "replicas"),
-        outcome=(old.outcome if old and same else "")
-        or ("started" if applied and target.expires else ""),
-        unknown=old.unknown if old else {},
+        fields=fingerprint(applied, manager) if target.settings.is_plain else "",
+        replicas=holds(applied, manager, "spec", "replicas")
+        and not target.settings.retain_replicas,
+        outcome=entry.outcome or ("started" if target.expires else ""),
     )

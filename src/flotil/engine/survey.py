@@ -5,19 +5,25 @@ import contextlib
 
 import msgspec
 
+from flotil.engine.autoscalers import Autoscalers
 from flotil.engine.causes import find_cause
 from flotil.engine.changes import Action
 from flotil.engine.entries import Entry
 from flotil.engine.errors import BundleNotFoundError, DeadlineError
 from flotil.engine.inventory import CONFIG_MAPS, LOCK, ROLE, SUMMARY
 from flotil.engine.lock import holder_of
-from flotil.engine.managed import fingerprint, holds, other_managers
-from flotil.engine.marks import BundleId, annotations_of
+from flotil.engine.managed import fingerprint, other_managers, we_hold
+from flotil.engine.marks import BundleId, annotations_of, owners_of
 from flotil.engine.observe import observe
 from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
-from flotil.engine.ownership import describe_owner, may_update
+from flotil.engine.ownership import (
+    Standing,
+    awaited_owners,
+    describe_owner,
+    may_update,
+    other_owners,
+)
 from flotil.engine.planner import make_work
-from flotil.engine.retention import Autoscalers
 from flotil.engine.run import Options, Run
 from flotil.engine.scene import Scene, read_scene
 from flotil.engine.steps import Step
@@ -63,16 +69,22 @@ def _summary(cluster: str, meta: Json) -> BundleSummary:
 
 def recorded_drift(entry: Entry, live: Json, me: BundleId) -> tuple[Drift, str]:
     """Drift as far as metadata shows it: whoever edits a field takes it from our manager."""
-    if not may_update(live, entry, me) and not entry.borrowed:
+    mine, manager = owners_of(live).get(me.key), me.manager_on(live)
+    if mine and mine.wants:
+        if awaited := awaited_owners(live, other_owners(live, me), mine.wants):
+            return Drift.DRIFTED, f"its new content awaits {' and '.join(map(str, awaited))}"
+    elif not may_update(live, entry, me) and not entry.borrowed:
         return Drift.DRIFTED, f"it {describe_owner(live, me)}"
+    if entry.policy == "immutable":
+        return Drift.IN_SYNC, ""
     if not entry.digest:
         return Drift.UNKNOWN, "its last apply did not finish"
     if entry.resource_version == live["resourceVersion"]:
         return Drift.IN_SYNC, ""
     if not entry.fields or entry.uid != live["uid"]:
         return Drift.UNKNOWN, "only its manifest can tell whether it has drifted"
-    if entry.fields != fingerprint(live, me.manager):
-        others = ", ".join(other_managers(live, me.manager))
+    if entry.fields != fingerprint(live, manager):
+        others = ", ".join(other_managers(live, manager))
         return Drift.DRIFTED, "declared fields were changed" + (
             others and f"; also written by {others}"
         )
@@ -82,6 +94,10 @@ def recorded_drift(entry: Entry, live: Json, me: BundleId) -> tuple[Drift, str]:
 def planned_drift(step: Step) -> tuple[Drift, str]:
     if step.error:
         return Drift.DRIFTED if step.fields else Drift.UNKNOWN, step.error.detail
+    if step.standing is Standing.AWAITING:
+        return Drift.DRIFTED, step.reason
+    if step.action is Action.SKIP:
+        return Drift.UNKNOWN, step.reason
     if step.action is Action.UNCHANGED:
         return Drift.IN_SYNC, ""
     if step.action is Action.CREATE:
@@ -92,8 +108,8 @@ def planned_drift(step: Step) -> tuple[Drift, str]:
 
 
 async def status(run: Run, manifests: list[Manifest] | None) -> BundleStatus:
-    async with run.in_time():
-        scene = await read_scene(run, run.store.read())
+    async with contextlib.aclosing(run), run.in_time():
+        scene = await read_scene(run, run.store.read(), companions=False)
         if scene.inventory.meta is None:
             raise BundleNotFoundError(
                 run.cluster,
@@ -129,7 +145,7 @@ class _Survey:
                 source=str(step.target.origin),
             )
             for ref, step in (self._steps or {}).items()
-            if ref not in entries
+            if ref not in entries and step.action is not Action.SKIP
         }
 
         async def examine(entry: Entry) -> None:
@@ -195,7 +211,7 @@ class _Survey:
             return Drift.UNDECLARED, ""
         if live is None:
             return Drift.IN_SYNC if entry.outcome else Drift.MISSING, ""
-        scaled = entry.replicas and not holds(live, me.manager, "spec", "replicas")
+        scaled = entry.replicas and not we_hold(live, me, "spec", "replicas")
         drift = recorded_drift(entry, live, me)
         if drift[0] is Drift.IN_SYNC and scaled and not await self._autoscalers.controls(ref, live):
             return Drift.DRIFTED, "spec.replicas was changed"

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from flotil.engine.dependencies import Needs, find_needs
 from flotil.engine.kinds import API_SERVICE, CONFIG_MAP, JOB, SECRET
 from flotil.engine.managed import digest
-from flotil.engine.marks import BundleId, annotations_of
+from flotil.engine.marks import annotations_of
 from flotil.engine.normalize import normalize
 from flotil.engine.policy import Settings, read_settings
 from flotil.engine.render import declared_resources, place
+from flotil.engine.run import Run
 from flotil.errors import InputError
 from flotil.kube import Discovery, Resource
 from flotil.manifests import Json, Manifest, ObjectRef, Origin, dig
+from flotil.spec import selects
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -27,6 +29,13 @@ class Target:
     settings: Settings
     needs: Needs
     digest: str
+    """Changes with whatever shapes the object, but for a Secret's values."""
+    shared_digest: str
+    """Of all its content, if it is shared. It goes on the object, never in the inventory."""
+
+    @property
+    def is_ignored(self) -> bool:
+        return self.settings.policy == "ignore"
 
     @property
     def is_secret(self) -> bool:
@@ -35,17 +44,17 @@ class Target:
     @property
     def expires(self) -> bool:
         """Whether it is a Job that the cluster removes once it has finished."""
-        ttl = dig(self.body, "spec", "ttlSecondsAfterFinished")
-        return self.ref.group_kind == JOB and ttl is not None
+        return _expires(self.ref, self.body)
 
     def __repr__(self) -> str:
         return f"<Target {self.ref}>"
 
 
 def fit(
-    manifests: list[Manifest], me: BundleId, discovery: Discovery, listed: Iterable[ObjectRef]
+    run: Run, manifests: list[Manifest], discovery: Discovery, listed: Iterable[ObjectRef]
 ) -> dict[ObjectRef, Target]:
     """Raises InputError for whatever is wrong with the manifests themselves."""
+    me, rules = run.me, run.options.spec.objects
     # While an API is down, only the inventory knows the scope of its kinds.
     scopes = {ref.group_kind: bool(ref.namespace) for ref in listed}
     declared = declared_resources(manifests)
@@ -69,20 +78,46 @@ def fit(
             f"{inventory.origin}: this ConfigMap is the bundle's own inventory",
             remedy="Remove it from the manifests.",
         )
-    needs = find_needs(placed)
+    for index, rule in enumerate(rules):
+        if placed and not any(selects(rule.target, manifest.body) for manifest in placed.values()):
+            run.report.warn(f"the rule spec.objects[{index}] matches no object")
+    settings = {ref: read_settings(m.body, m.origin, rules) for ref, m in placed.items()}
+    needs = find_needs(placed, {ref for ref in placed if settings[ref].policy == "ignore"})
     targets = {}
     for ref, manifest in placed.items():
-        body = normalize(ref, manifest)
+        body = normalize(ref, manifest, shared=settings[ref].shared)
         targets[ref] = Target(
             ref=ref,
             resource=resources[_type_of(manifest)],
             body=body,
             origin=manifest.origin,
-            settings=read_settings(body["metadata"], manifest.origin),
+            settings=settings[ref],
             needs=needs[ref],
-            digest=digest(_without_values(body) if ref.group_kind == SECRET else body),
+            digest=_digest(ref, body, settings[ref], me.kpt_id),
+            shared_digest=digest(body) if settings[ref].shared else "",
         )
     return targets
+
+
+def _expires(ref: ObjectRef, body: Json) -> bool:
+    return ref.group_kind == JOB and dig(body, "spec", "ttlSecondsAfterFinished") is not None
+
+
+def _digest(ref: ObjectRef, body: Json, settings: Settings, kpt_id: str) -> str:
+    secret = ref.group_kind == SECRET
+    handling = {
+        "strategy": settings.strategy != "apply" and settings.strategy,
+        "shared": settings.shared,
+        "retainReplicas": settings.retain_replicas,
+        "ignorePaths": settings.ignore_paths,
+        "onCreate": sorted(settings.on_create),
+        "afterDeployment": bool(settings.after_deployment) if secret else settings.after_deployment,
+        "resourceGroup": kpt_id,
+    }
+    # A Job that has expired runs again when this changes, so only its manifest counts.
+    unusual = {key: value for key, value in handling.items() if value and not _expires(ref, body)}
+    content = _without_values(body) if secret else body
+    return digest([content, unusual] if unusual else content)
 
 
 def _type_of(manifest: Manifest) -> tuple[str, str]:

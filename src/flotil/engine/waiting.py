@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from flotil.engine import kinds
 from flotil.engine.causes import find_cause
 from flotil.engine.run import Run
-from flotil.engine.tracker import Subject, Tracker
+from flotil.engine.tracker import Subject
 from flotil.kube import ApiError, Resource
 from flotil.manifests import Json, ObjectRef, dig, maps
 from flotil.readiness import Health, Verdict, assess
@@ -65,9 +65,9 @@ class Awaited:
 
 
 class Waiter:
-    def __init__(self, run: Run, tracker: Tracker) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._tracker = tracker
+        self._tracker = run.tracker
         self._pending = 0
 
     async def until_settled(self, awaited: Awaited) -> Verdict:

@@ -1,48 +1,76 @@
-"""Write one declared object, with the preconditions that keep it from touching another's."""
+"""Write one declared object, with the preconditions that keep it from touching another's.
 
+Each write names the version that its ownership was judged on. On a conflict the object is read
+and judged again, so a rival that got in first is never overwritten.
+"""
+
+from collections.abc import Mapping
+
+from flotil.engine import adoption
+from flotil.engine.bodies import (
+    creation_body,
+    needs_live_content,
+    own_mark,
+    preconditions,
+    update_body,
+)
 from flotil.engine.changes import Action
 from flotil.engine.entries import Entries
 from flotil.engine.errors import ApplyError, ImmutableFieldError
-from flotil.engine.ownership import may_update
-from flotil.engine.planner import Work, ownership_error, owns_namespace
+from flotil.engine.managed import content_fields
+from flotil.engine.merging import merge_patches
+from flotil.engine.ownership import Standing, other_owners
 from flotil.engine.policy import protection
-from flotil.engine.retention import creation_body, needs_live_content, update_body
 from flotil.engine.run import Run
-from flotil.engine.steps import Standing, Step, standing
+from flotil.engine.sending import send
+from flotil.engine.steps import Step, ownership_error, take_stock
+from flotil.engine.waiting import Waiter
 from flotil.kube import ApiError
-from flotil.manifests import Json
+from flotil.manifests import Json, ObjectRef, maps
 from flotil.readiness import has_readiness
 
 # How often a write is tried when other writers keep getting in first.
-TRIES = 10
+TRIES = 20
+
+
+def is_conflict(error: ApiError) -> bool:
+    """A UID that no longer matches may be reported as an invalid change of the UID."""
+    return error.status == 409 or [cause.field for cause in error.causes] == ["metadata.uid"]
 
 
 class Writer:
     """Raises ApiError where the server refuses, and ObjectError where we do."""
 
-    def __init__(self, run: Run, work: Work, entries: Entries) -> None:
+    def __init__(
+        self, run: Run, steps: Mapping[ObjectRef, Step], entries: Entries, waiter: Waiter
+    ) -> None:
         self._run = run
-        self._work = work
+        self._steps = steps
         self._entries = entries
+        self._waiter = waiter
 
-    async def write(self, step: Step) -> Json:
-        """Create the object if `step.live` is None, else update it."""
+    async def write(self, step: Step) -> Json | None:
+        """Create the object if `step.live` is None. None means that it is now to be skipped."""
         for _ in range(TRIES):
+            if step.action is Action.SKIP:
+                return None
             try:
-                return await self._apply(step, await self._body(step))
+                return await self._write_once(step)
             except ApiError as error:
-                # A UID that no longer matches is reported as an invalid change of the UID.
-                if error.status != 409 and [c.field for c in error.causes] != ["metadata.uid"]:
+                if not is_conflict(error) and (error.status != 404 or step.live is None):
                     raise
-            await self._look_again(step)
+                await self._look_again(step)
+                if error.status == 404 and step.live is not None:
+                    raise
         raise self._changed(step, "other writers keep changing it")
 
     async def delete_for_replacement(self, step: Step) -> None:
         assert step.target.resource is not None
+        reason = step.reason
         for _ in range(TRIES):
             assert step.live is not None
             try:
-                async with self._run.writing():
+                async with self._run.writing(step.ref):
                     await self._run.client.delete(
                         step.target.resource,
                         step.ref.namespace,
@@ -56,46 +84,95 @@ class Writer:
             else:
                 return
             await self._look_again(step)
-            if protected := protection(step.live):
-                detail = f"{step.reason}, and it is not replaced because it is marked {protected}"
+            step.action = Action.REPLACE
+            if protection(step.live) or other_owners(step.live, self._run.me):
+                detail = f"{reason}, and it is not replaced because it is now protected or shared"
                 raise ImmutableFieldError(self._run.cluster, step.ref, detail)
         raise self._changed(step, "other writers keep changing it")
 
-    async def _body(self, step: Step) -> Json:
-        if step.live is None:
-            return creation_body(step, self._run.me)
-        live = {"metadata": step.live}
-        if needs_live_content(step):
-            live = self._same_object(step, await self._get(step, metadata_only=False))
-        return update_body(step, self._run.me, live)
+    async def run_hook(self, step: Step, uid: str) -> Json:
+        """Patch an object once it is deployed. The fields go to a manager of their own."""
+        patch = merge_patches(step.target.settings.after_deployment, {"metadata": {"uid": uid}})
+        return await self._patch(step, patch)
+
+    async def _write_once(self, step: Step) -> Json:
+        run = self._run
+        live = None
+        if step.live is not None:
+            live = {"metadata": step.live}
+            if step.is_frozen or self._needs_handover(step):
+                live = await self._hand_over(step, step.live)
+                step.live = live["metadata"]
+                if step.is_frozen:
+                    return live
+            elif needs_live_content(step):
+                live = await self._get(step, metadata_only=False)
+                if live is None or preconditions(live["metadata"]) != preconditions(step.live):
+                    raise ApiError(409, "Conflict", "the object has changed")
+        if live is None:
+            body = creation_body(step, run.me)
+        else:
+            body = update_body(step, run.me, live, run.options.evicted)
+        async with run.writing(step.ref):
+            brief = not has_readiness(*step.ref.group_kind)
+            return await send(run, step, body, live, metadata_only=brief)
+
+    def _needs_handover(self, step: Step) -> bool:
+        return step.standing is Standing.ADOPTABLE or (
+            step.target.settings.strategy == "apply" and bool(self._absorbed(step, step.live or {}))
+        )
+
+    def _absorbed(self, step: Step, meta: Json) -> list[Json]:
+        me, adopting = self._run.me, step.standing is Standing.ADOPTABLE
+        return adoption.absorbed(meta, me, step.manager(me), adopting=adopting)
+
+    async def _hand_over(self, step: Step, live: Json) -> Json:
+        """One patch sets our mark, clears the old owner's, and makes its fields ours."""
+        me, target = self._run.me, step.target
+        meta = {} if step.borrowed else own_mark(step, me)
+        if step.standing is Standing.ADOPTABLE:
+            erased = adoption.erased_claims(
+                live, target.body["metadata"], self._run.options.evicted
+            )
+            meta = merge_patches(erased, meta)
+        if step.standing is not Standing.AWAITING:
+            manager = step.manager(me)
+            # The fields of an object with no record show only in a dry run, as before-first-apply.
+            entries = maps(live, "managedFields") or step.previewed
+            old = self._absorbed(step, {**live, "managedFields": entries})
+            declared = content_fields({"managedFields": step.previewed}, manager) or {}
+            meta["managedFields"] = adoption.merged_entries(
+                entries, old, manager, target.body["apiVersion"], declared
+            )
+        return await self._patch(step, {"metadata": meta | preconditions(live)})
 
     async def _look_again(self, step: Step) -> None:
-        me, entry = self._run.me, self._entries.get(step.ref)
+        run, ref, planned = self._run, step.ref, step.action
+        assert step.target.resource is not None
         found = await self._get(step, metadata_only=True)
-        if step.live is not None:
-            step.live = self._same_object(step, found)["metadata"]
-            if not step.borrowed and not may_update(step.live or {}, entry, me):
-                raise ownership_error(self._run, step)
-        elif found is not None:
-            # Someone made it since the plan: a rival, Kubernetes, or we, and the reply was lost.
-            step.live = found["metadata"]
-            own_namespace = owns_namespace(self._work.steps, step.ref)
-            whose = standing(step.ref, found["metadata"], entry, me, own_namespace=own_namespace)
-            if whose is Standing.FOREIGN:
-                self._entries.pop(step.ref, None)
-                raise ownership_error(self._run, step)
-            if whose is Standing.BORROWED:
-                step.borrowed, step.action = True, Action.UPDATE
-
-    def _same_object(self, step: Step, found: Json | None) -> Json:
-        if found is None or found["metadata"]["uid"] != (step.live or {})["uid"]:
+        live = found["metadata"] if found else None
+        # Only these have no UID on record, and so may meet whatever object has the name now.
+        open_minded = step.live is None or planned in (Action.CREATE, Action.JOIN)
+        if not open_minded and (live is None or live["uid"] != (step.live or {})["uid"]):
             raise self._changed(step, "someone deleted or replaced it during this run")
-        return found
+        if live is not None and open_minded and "deletionTimestamp" in live:
+            await self._waiter.until_gone(ref, step.target.resource, live["uid"])
+            live = None
+        if live is None:
+            step.live, step.standing = None, Standing.OURS
+            step.action = planned if planned is Action.REPLACE else Action.CREATE
+            return
+        take_stock(run, step, live, self._entries.get(ref), self._steps)
+        if step.standing is Standing.FOREIGN:
+            if open_minded:
+                self._entries.pop(ref, None)
+            raise ownership_error(run, step)
+        if step.standing is Standing.OURS and planned is not Action.PROPOSE:
+            step.action = planned  # It may be our own write, whose reply was lost.
 
     def _changed(self, step: Step, detail: str) -> ApplyError:
-        return ApplyError(
-            self._run.cluster, step.ref, detail, remedy="Run it again.", retryable=True
-        )
+        remedy = "Run it again."
+        return ApplyError(self._run.cluster, step.ref, detail, remedy=remedy, retryable=True)
 
     async def _get(self, step: Step, *, metadata_only: bool) -> Json | None:
         assert step.target.resource is not None
@@ -103,16 +180,10 @@ class Writer:
             step.target.resource, step.ref.namespace, step.ref.name, metadata_only=metadata_only
         )
 
-    async def _apply(self, step: Step, body: Json) -> Json:
+    async def _patch(self, step: Step, patch: Json) -> Json:
         run, ref = self._run, step.ref
         assert step.target.resource is not None
-        async with run.writing():
-            return await run.client.apply(
-                step.target.resource,
-                ref.namespace,
-                ref.name,
-                body,
-                manager=run.me.manager,
-                metadata_only=not has_readiness(*ref.group_kind),
-                warn=run.warn_about(ref),
+        async with run.writing(step.ref):
+            return await run.client.patch(
+                step.target.resource, ref.namespace, ref.name, patch, warn=run.warn_about(ref)
             )

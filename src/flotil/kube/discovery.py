@@ -95,6 +95,7 @@ def _aggregated(document: Json, broken: _Broken) -> list[Resource]:
                     resource.get("scope") == "Namespaced",
                     frozenset(resource.get("verbs") or ()),
                     frozenset(sub["subresource"] for sub in maps(resource, "subresources")),
+                    frozenset(resource.get("shortNames") or ()),
                 )
                 for resource in maps(entry, "resources")
                 if (kind := dig(resource, "responseKind", "kind"))
@@ -128,6 +129,7 @@ async def _legacy(
             bool(entry.get("namespaced")),
             frozenset(entry.get("verbs") or ()),
             frozenset(sub for parent, _, sub in paths if sub and parent == entry["name"]),
+            frozenset(entry.get("shortNames") or ()),
         )
         for entry in entries
         if "/" not in entry["name"] and entry.get("kind")

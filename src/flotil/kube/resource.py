@@ -18,6 +18,7 @@ class Resource:
     namespaced: bool
     verbs: frozenset[str] = frozenset()
     subresources: frozenset[str] = frozenset()
+    short_names: frozenset[str] = frozenset()
 
     @property
     def api_version(self) -> str:

@@ -3,6 +3,7 @@
 Whatever is missing from the input gets pruned, so a source is read whole or it is an error.
 """
 
+from flotil.sources.files import read_file
 from flotil.sources.kinds import (
     DataSource,
     ObjectSource,
@@ -21,6 +22,7 @@ __all__ = [
     "Source",
     "UrlSource",
     "load",
+    "read_file",
     "read_stream",
     "source_for",
 ]

@@ -39,6 +39,11 @@ def read_path(path: Path, already_read: set[str]) -> Iterator[DataSource]:
             yield _read(file, status)
 
 
+def read_file(path: Path) -> bytes:
+    """One file that is not a manifest, under the same limits and errors."""
+    return _read(path, _stat(path)).data
+
+
 def _walk(root: Path, real_root: str) -> Iterator[tuple[Path, str, os.stat_result]]:
     """Follow links, but enter each folder once, which also ends loops."""
     entered = {real_root}

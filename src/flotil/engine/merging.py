@@ -1,0 +1,46 @@
+"""Combine JSON values. Nothing here changes its arguments, though results may share their parts."""
+
+from typing import Any
+
+from flotil.manifests import Json
+
+
+def apply_patch(value: Any, patch: Any) -> Any:
+    """A JSON merge patch: maps merge, null removes, and anything else replaces."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(value) if isinstance(value, dict) else {}
+    for key, item in patch.items():
+        if item is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = apply_patch(merged.get(key), item)
+    return merged
+
+
+def patch_between(old: Json, new: Json) -> Json:
+    """The merge patch that turns `old` into `new`."""
+    patch: Json = dict.fromkeys(old.keys() - new.keys())
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            if below := patch_between(old[key], value):
+                patch[key] = below
+        elif key not in old or old[key] != value or type(old[key]) is not type(value):
+            patch[key] = value
+    return patch
+
+
+def merge_patches(first: Json, second: Json) -> Json:
+    """One merge patch from two, the second winning. Unlike `apply_patch`, it keeps nulls."""
+    merged = dict(first)
+    for key, value in second.items():
+        both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge_patches(merged[key], value) if both_maps else value
+    return merged
+
+
+def fill(live: Any, declared: Any) -> Any:
+    """Take from `declared` only what `live` lacks or has empty. Zero and false are values."""
+    if isinstance(live, dict) and isinstance(declared, dict):
+        return live | {key: fill(live.get(key), value) for key, value in declared.items()}
+    return declared if live is None or live in ("", []) else live
