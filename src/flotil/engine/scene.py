@@ -4,6 +4,8 @@ from collections.abc import Awaitable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import msgspec
+
 from flotil.engine import hooks, kinds, resourcegroup
 from flotil.engine.entries import Entries, Entry
 from flotil.engine.hooks import Hooks
@@ -63,6 +65,10 @@ async def read_scene(run: Run, reading: Awaitable[Inventory], *, companions: boo
         looking = tasks.create_task(read_home(run))
         inventory = await reading
     discovery, home, entries = discovering.result(), looking.result(), dict(inventory.entries)
+    if run.options.destroy and inventory.header.get("scope") == "namespace":
+        # Its stored deletion groups must not reach further because the Bundle is not at hand.
+        spec = msgspec.structs.replace(run.options.spec, scope="namespace")
+        run.options = replace(run.options, spec=spec)
     mirror = await resourcegroup.read_mirror(run, inventory, discovery) if companions else None
     kpt_id = dig(mirror.header if mirror else inventory.header.get(resourcegroup.STORED), "id")
     run.me = replace(run.me, kpt_id=kpt_id or "")

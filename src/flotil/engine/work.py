@@ -74,6 +74,7 @@ class Work:
         if not options.destroy:
             stored = msgspec.json.decode(msgspec.json.encode(options.spec.deletion_groups))
             header[groups.STORED] = stored
+            header["scope"] = "namespace" if options.confined else None
         header[hooks.STORED] = has_hooks or None
         # A group that is to go stays on record until it is gone.
         mirror = self.scene.mirror

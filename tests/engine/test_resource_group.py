@@ -1,0 +1,110 @@
+"""A kpt ResourceGroup lists the bundle, under its real CRD."""
+
+import pytest
+import yaml
+
+from tests.support import objects as o
+from tests.support.harness import DATA, actions, codes, failure, needs_data
+
+pytestmark = needs_data
+
+KEEP, DROP = o.config_map("keep"), o.config_map("drop")
+GROUP = o.obj("kpt.dev/v1alpha1", "ResourceGroup", "shop")
+OWNER, ID = "config.k8s.io/owning-inventory", "cli-utils.sigs.k8s.io/inventory-id"
+ON = {"resourceGroup": {}}
+
+
+@pytest.fixture(autouse=True)
+async def definition(kube):
+    text = (DATA / "crds/kpt-config-sync/resourcegroup-crd.yaml").read_text()
+    kube.kubectl("apply", "--server-side", "-f", "-", stdin=yaml.safe_load(text))
+    await kube.address(GROUP)
+
+
+async def listed(kube):
+    return [item["name"] for item in (await kube.get(GROUP))["spec"]["resources"]]
+
+
+async def test_the_group_follows_the_bundle_and_goes_with_it(app, kube):
+    await app.apply(KEEP, DROP, spec=ON)
+    await app.assert_settled(KEEP, DROP, spec=ON)
+    group = await kube.get(GROUP)
+    assert group["metadata"]["labels"][ID] == f"{app.namespace}_shop"
+    assert (await kube.get(KEEP))["metadata"]["annotations"][OWNER] == f"{app.namespace}_shop"
+    assert group["status"]["resourceStatuses"][1] == {
+        "group": "",
+        "kind": "ConfigMap",
+        "namespace": app.namespace,
+        "name": "keep",
+        "status": "Unknown",
+        "strategy": "Apply",
+        "actuation": "Succeeded",
+        "reconcile": "Succeeded",
+    }
+
+    await failure(app.apply(KEEP, o.deployment("bad", -1), spec=ON))
+    assert await listed(kube) == ["drop", "keep", "bad"]
+    await app.apply(KEEP, spec=ON)
+    assert await listed(kube) == ["keep"]
+
+    await app.destroy()
+    for manifest in (KEEP, GROUP, app.inventory):
+        assert await kube.is_gone(manifest)
+
+
+async def test_status_can_be_disabled_and_the_group_turned_on_and_off(app, kube):
+    await app.apply(KEEP)
+    await app.apply(KEEP, spec=ON)
+    disabled = {"resourceGroup": {"status": "disabled"}}
+    await app.apply(KEEP, spec=disabled)
+    assert "resourceStatuses" not in (await kube.get(GROUP)).get("status", {})
+    await app.assert_settled(KEEP, spec=disabled)
+
+    await app.apply(KEEP)
+    assert await kube.is_gone(GROUP)
+    assert OWNER not in (await kube.get(KEEP))["metadata"]["annotations"]
+    await app.assert_settled(KEEP)
+
+
+async def test_a_group_that_kpt_wrote_is_taken_over_with_what_it_lists(app, kube):
+    detached = o.annotated(o.config_map("detached"), {"cli-utils.sigs.k8s.io/on-remove": "keep"})
+    moved = o.config_map("moved")
+    for manifest, owner in ((KEEP, "id-1"), (DROP, "id-1"), (detached, "id-1"), (moved, "id-2")):
+        body = o.annotated(manifest, {OWNER: owner})
+        kube.kubectl(
+            "apply", "--server-side", "--field-manager=configsync.gke.io", "-f", "-", stdin=body
+        )
+    names = ("keep", "drop", "detached", "moved", "absent")
+    resources = [
+        {"group": "", "kind": "ConfigMap", "namespace": app.namespace, "name": n} for n in names
+    ]
+    await kube.create(o.with_meta(GROUP, labels={ID: "id-1"}) | {"spec": {"resources": resources}})
+    uid = await kube.uid(KEEP)
+
+    assert set(codes(await failure(app.apply(KEEP, spec=ON)))) == {"ownership-conflict"}
+    expected = {
+        "keep": "adopt",
+        "drop": "delete",
+        "detached": "release",
+        "moved": "forget",
+        "absent": "forget",
+    }
+    assert actions(await app.plan(KEEP, spec=ON, adopt=True)) == expected
+    assert actions(await app.apply(KEEP, spec=ON, adopt=True)) == expected
+
+    assert (await listed(kube), await kube.uid(KEEP)) == (["keep"], uid)
+    assert (await kube.get(KEEP))["metadata"]["annotations"][OWNER] == "id-1"
+    assert OWNER not in (await kube.get(detached))["metadata"]["annotations"]
+    assert await kube.is_there(moved)
+    await app.assert_settled(KEEP, spec=ON)
+
+
+async def test_another_bundles_group_or_a_changed_id_stops_the_run(app, kube):
+    await app.apply(KEEP, spec=ON)
+    theirs = {"resourceGroup": {"name": "shop"}}
+    assert codes(await failure(app.another("blog").apply(DROP, spec=theirs, adopt=True))) == [
+        "ownership-conflict"
+    ]
+
+    await kube.patch(GROUP, {"metadata": {"labels": {ID: "other"}}})
+    assert "inventory ID" in str((await failure(app.apply(KEEP, spec=ON))).errors[0])
