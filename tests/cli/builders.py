@@ -1,6 +1,7 @@
 """Hand-made plans and results, and a report that writes to memory."""
 
 import io
+import json
 
 from flotil.cli.report import Report
 from flotil.cli.terminal import Stream
@@ -18,6 +19,15 @@ def change(action, name, *fields, **rest):
 
 def plan(*changes, **rest):
     return Plan(cluster="prod", bundle="web", namespace="shop", changes=changes, **rest)
+
+
+def bundle_file(folder, manifests, **spec):
+    """Write the bundle shop, and its manifests beside it."""
+    (folder / "objects.yaml").write_text(manifests)
+    head = {"apiVersion": "flotil.dev/v1alpha1", "kind": "Bundle", "metadata": {"name": "shop"}}
+    file = folder / "bundle.yaml"
+    file.write_text(json.dumps(head | {"spec": {"sources": [{"path": "objects.yaml"}], **spec}}))
+    return file
 
 
 def texts(lines):

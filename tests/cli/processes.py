@@ -24,6 +24,19 @@ def run(*args, stdin="", env=None):
     )
 
 
+def document(*args, status=0, **options):
+    done = run(*args, "-o", "json", **options)
+    found = json.loads(done.stdout)
+    assert done.returncode == found["exitStatus"] == status, done.stderr
+    return found
+
+
+def apply(shop, *names, **data):
+    done = run("apply", *shop, "-f", "-", stdin=config_maps(*names, **data))
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 @contextlib.contextmanager
 def started(*args, **options):
     options = {"stdin": subprocess.DEVNULL, "stdout": -1, "stderr": -1, "bufsize": 0} | options

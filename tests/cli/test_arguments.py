@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flotil.cli.arguments import parse_labels
+from flotil.cli.arguments import bundle_from, parse_labels
 from flotil.cli.durations import parse_timeout
 from flotil.cli.errors import UsageError
+from tests.cli.builders import bundle_file
 
 quick = settings(derandomize=True, database=None, deadline=None)
 
@@ -49,3 +50,33 @@ def test_labels():
 def test_ambiguous_labels_are_refused(pairs):
     with pytest.raises(UsageError, match="--label"):
         parse_labels(pairs)
+
+
+@pytest.mark.parametrize(
+    ("bundle_files", "files", "scopes", "said"),
+    [
+        (None, None, None, "no manifests"),
+        (["a", "b"], None, None, "more than once"),
+        ([""], None, None, "-b is empty"),
+        (["-"], None, None, "standard input"),
+        (None, ["a"], ["Namespaced"], "no scope"),
+        (None, ["a"], ["namespace", "cluster"], "more than once"),
+    ],
+)
+def test_unclear_bundles_are_refused(bundle_files, files, scopes, said):
+    with pytest.raises(UsageError, match=said):
+        bundle_from(bundle_files, ["shop"], files, None, None, scopes)
+
+
+def test_the_scope_flag_narrows_a_file_and_never_widens_it(tmp_path):
+    def scoped(scope, /, **spec):
+        return bundle_from([bundle_file(tmp_path, "", **spec).as_posix()], *[None] * 4, [scope])
+
+    rest = {"objects": [{"target": {"group": ""}, "wait": False}], "resourceGroup": {}}
+    assert scoped("namespace", **rest) == scoped("namespace", scope="namespace", **rest)
+    with pytest.raises(UsageError, match="widen"):
+        scoped("cluster", scope="namespace")
+    source = {"apiVersion": "v1", "kind": "ConfigMap", "name": "a"}
+    export = {"key": "k", "fromResource": source, "jsonPath": ".data", "targetName": "oslo"}
+    with pytest.raises(UsageError, match="targetName"):
+        scoped("namespace", exports=[export])

@@ -6,7 +6,16 @@ import subprocess
 
 import pytest
 
-from tests.cli.processes import PATIENCE, config_maps, on_terminal, read_until, run, started
+from tests.cli.processes import (
+    PATIENCE,
+    apply,
+    config_maps,
+    document,
+    on_terminal,
+    read_until,
+    run,
+    started,
+)
 
 NEVER_READY = """
 apiVersion: apps/v1
@@ -24,38 +33,9 @@ spec:
 
 
 @pytest.fixture
-def kubectl(flotil_sandbox, flotil_namespace):
-    def call(*args):
-        command = [flotil_sandbox.kubectl, "-n", flotil_namespace, *args]
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
-
-    return call
-
-
-@pytest.fixture
-def shop(flotil_sandbox, flotil_namespace, monkeypatch):
-    """The flags that name a bundle in a namespace of its own."""
-    monkeypatch.setenv("KUBECONFIG", str(flotil_sandbox.kubeconfig))
-    return "--name", "shop", "-n", flotil_namespace
-
-
-@pytest.fixture
 def stuck(tmp_path):
     (tmp_path / "stuck.yaml").write_text(NEVER_READY)
     return "-f", tmp_path / "stuck.yaml"
-
-
-def document(*args, status=0, **options):
-    done = run(*args, "-o", "json", **options)
-    found = json.loads(done.stdout)
-    assert done.returncode == found["exitStatus"] == status, done.stderr
-    return found
-
-
-def apply(shop, *names, **data):
-    done = run("apply", *shop, "-f", "-", stdin=config_maps(*names, **data))
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 def test_a_bundle_from_preview_to_destroy(shop, kubectl, flotil_namespace):
@@ -203,7 +183,9 @@ def test_a_signal_frees_the_lock_and_keeps_the_inventory(shop, stuck, kubectl, n
         process.send_signal(number)
         out, err = process.communicate(timeout=PATIENCE)
     assert process.returncode == 130
-    assert [error["code"] for error in json.loads(out)["errors"]] == ["interrupted"]
+    [error] = json.loads(out)["errors"]
+    assert (error["code"], error["object"]["name"]) == ("interrupted", "stuck")
+    assert b"interrupted while waiting for objects to be ready, at Deployment/" in err
     assert b"Traceback" not in err
     assert '"flotil.dev/lock"' not in kubectl("get", "cm", "-o", "json")
     assert "1 deleted" in run("destroy", *shop, "--yes").stdout

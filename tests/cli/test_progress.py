@@ -1,10 +1,14 @@
 import asyncio
 
+import pytest
+
 from flotil.cli.progress import Progress
+from flotil.cli.views.documents import plan_data
+from flotil.cli.views.plans import plan_lines
 from flotil.engine import events
 from flotil.engine.changes import Action
 from flotil.engine.errors import ApplyError
-from tests.cli.builders import change, plan, ref, report
+from tests.cli.builders import change, plan, ref, report, texts
 
 PLAN = plan(
     change(Action.DELETE, "old"), change(Action.CREATE, "new"), change(Action.UNCHANGED, "same")
@@ -14,7 +18,7 @@ PLAN = plan(
 def follow(outcome, *steps):
     progress = Progress(outcome)
     for kind, fields in steps:
-        progress.on_event(kind(cluster="prod", **fields))
+        progress.on_event(kind(**{"cluster": "prod"} | fields))
     return progress
 
 
@@ -57,7 +61,7 @@ async def test_the_panel_shows_counts_and_waits_as_plain_text():
     outcome = report(terminal=True)
     progress = follow(
         outcome,
-        (events.Planned, {"plan": PLAN}),
+        (events.Planned, {"plan": plan(*PLAN.changes, change(Action.CREATE, "[/new]"))}),
         (events.Applied, {"ref": ref("[/new]"), "outcome": "created"}),
         (events.Waiting, {"ref": ref("new"), "reason": "[/red] :x: \x1b]0;title\x07"}),
     )
@@ -65,7 +69,63 @@ async def test_the_panel_shows_counts_and_waits_as_plain_text():
     progress.on_event(events.Deleted(cluster="prod", ref=ref("old")))
     progress.close()
     shown = outcome.err.file.text
-    assert "1/2 applied, 0/2 ready, 0/1 deleted" in shown
+    assert "1/3 applied, 0/3 ready, 0/1 deleted" in shown
     assert "ConfigMap/shop/[/new] created" in shown
     assert r"waiting for ConfigMap/shop/new: [/red] :x: \x1b]0;title\x07" in shown
     assert shown.count("ConfigMap/shop/old deleted") == 1
+
+
+def test_an_object_on_another_cluster_is_told_from_its_namesake():
+    both = plan(
+        change(Action.DELETE, "a"), change(Action.DELETE, "a", cluster="oslo", reason="a group's")
+    )
+    assert texts(plan_lines(both))[:3] == [
+        "- delete ConfigMap/shop/a",
+        "- delete ConfigMap/shop/a on oslo",
+        "    a group's",
+    ]
+    assert [item["cluster"] for item in plan_data(both)["plan"]["changes"]] == [None, "oslo"]
+    outcome = report()
+    gone = (events.Deleted, {"ref": ref("a"), "cluster": "oslo"})
+    follow(outcome, (events.Planned, {"plan": both}), gone).on_stop()
+    assert "oslo: ConfigMap/shop/a deleted: a group's\n" in outcome.err.file.text
+    assert outcome.stopped_at.subject == (ref("a"), "")
+
+
+def test_every_action_has_a_heading_and_its_reason():
+    for action in set(Action) - {Action.UNCHANGED}:
+        heading, reason, *_ = texts(plan_lines(plan(change(action, "a", reason="because"))))
+        assert (heading[2:], reason) == (f"{action} ConfigMap/shop/a", "    because")
+
+
+STORY = [
+    (events.Queued, {"holder": "process 7"}, "waiting for the lock, held by process 7"),
+    (events.Planned, {"plan": PLAN}, "applying objects, at ConfigMap/shop/new: it and 1 more"),
+    (
+        events.Waiting,
+        {"ref": ref("same"), "reason": "needs"},
+        "applying objects, at ConfigMap/shop/same",
+    ),
+    (events.Applied, {"ref": ref("new"), "outcome": "adopted"}, "applying objects"),
+    (
+        events.Waiting,
+        {"ref": ref("new"), "reason": "0 of 1"},
+        "ready, at ConfigMap/shop/new: 0 of 1",
+    ),
+    (events.Ready, {"ref": ref("new")}, "applying objects, at ConfigMap/shop/same: needs"),
+    (events.Skipped, {"ref": ref("same"), "reason": "opted out"}, "deleting objects"),
+    (events.Progress, {"message": "waiting for check db"}, "exports: waiting for check db"),
+    (
+        events.Waiting,
+        {"ref": ref("old"), "reason": "finalizer"},
+        "deleting objects, at ConfigMap/shop/old",
+    ),
+    (events.Deleted, {"ref": ref("old")}, "finishing the run"),
+]
+
+
+@pytest.mark.parametrize("count", range(1, len(STORY) + 1))
+def test_a_stopped_run_knows_its_phase_and_object(count):
+    outcome = report()
+    follow(outcome, *(step[:2] for step in STORY[:count])).on_stop()
+    assert STORY[count - 1][2] in str(outcome.stopped_at)

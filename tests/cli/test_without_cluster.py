@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from flotil import __version__
+from flotil.spec import json_schema
+from tests.cli.builders import bundle_file
 from tests.cli.processes import FLOTIL, PATIENCE, config_maps, on_terminal, read_until, run, started
 
 
@@ -43,6 +45,18 @@ def run_after(preamble, *args):
 def test_version():
     done = run("--version")
     assert (done.returncode, done.stdout) == (0, f"flotil {__version__}\n")
+
+
+def test_schema():
+    done = run("schema")
+    assert (done.returncode, json.loads(done.stdout)) == (0, json_schema())
+
+
+def test_render_takes_a_bundle_file_and_flags_override_it(tmp_path):
+    file = bundle_file(tmp_path, config_maps("a"), namespace="x", labels={"a": "1", "b": "1"})
+    done = run("render", "-b", file, "-n", "y", "--label", "b=2", "-o", "json")
+    [item] = json.loads(done.stdout)["items"]
+    assert item["metadata"] == {"name": "a", "namespace": "y", "labels": {"a": "1", "b": "2"}}
 
 
 def test_help_loads_nothing_heavy():
@@ -83,6 +97,9 @@ def test_render_needs_no_name_or_kubeconfig_and_reads_its_own_output(tmp_path):
         ("list --context rome", "", "input", "rome"),
         ("destroy --name a --name b --yes", "", "usage", "a, b"),
         ("destroy --name a", "y\n", "unconfirmed", "--yes"),
+        ("release --name a cm/b", "y\n", "unconfirmed", "--yes"),
+        ("status -b b.yaml -f a.yaml", "", "usage", "-b and -f"),
+        ("explain deploy web", "", "usage", "KIND/NAME"),
     ],
 )
 def test_bad_input_exits_with_2_and_one_document(command, stdin, code, said):

@@ -6,7 +6,18 @@ import typer
 
 from flotil._version import __version__
 from flotil.cli import sandbox
-from flotil.cli.commands import apply, demo, destroy, diff, listing, render, status
+from flotil.cli.commands import (
+    apply,
+    demo,
+    destroy,
+    diff,
+    explain,
+    listing,
+    release,
+    render,
+    schema,
+    status,
+)
 
 app = typer.Typer(
     help="Put Kubernetes manifests on a cluster, and remove exactly what was put there.",
@@ -41,6 +52,9 @@ app.command("diff")(diff.diff)
 app.command("apply")(apply.apply)
 app.command("status")(status.status)
 app.command("list")(listing.list_bundles)
+app.command("explain")(explain.explain)
 app.command("destroy")(destroy.destroy)
+app.command("release")(release.release)
+app.command("schema")(schema.schema)
 app.command("demo")(demo.demo)
 app.add_typer(sandbox.app, name="sandbox")

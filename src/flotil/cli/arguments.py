@@ -4,13 +4,16 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+import msgspec
 import typer
 
 from flotil.cli.errors import UsageError
 from flotil.cli.report import Report
 from flotil.engine.bundle import Bundle
 from flotil.engine.cluster import Cluster, connect
+from flotil.errors import InputError
 from flotil.sources import Source, read_stream, source_for
+from flotil.spec import spec_from_mapping
 
 
 def begin(ctx: typer.Context, output: str, *, default: str = "text") -> Report:
@@ -22,10 +25,6 @@ def begin(ctx: typer.Context, output: str, *, default: str = "text") -> Report:
         raise UsageError(f"there is no output format {output!r}", remedy=f"Use {default} or json.")
     report.json = output == "json"
     return report
-
-
-def name_from(values: Sequence[str]) -> str:
-    return _single("--name", values, "bundle")
 
 
 def namespace_from(values: Sequence[str] | None) -> str | None:
@@ -48,14 +47,73 @@ def cluster_from(
     )
 
 
-def bundle_from(
-    name: str, files: Sequence[str], namespace: str | None, labels: Sequence[str] | None
+def named_bundle(
+    bundle_files: Sequence[str] | None,
+    names: Sequence[str] | None,
+    namespaces: Sequence[str] | None,
+    labels: Sequence[str] | None = None,
 ) -> Bundle:
-    if list(files).count("-") > 1:
+    """The bundle that -b or --name points at. No manifest is read."""
+    name = _single("--name", names, "bundle") if names else None
+    namespace, pairs = namespace_from(namespaces), parse_labels(labels or ())
+    if bundle_files:
+        file = _single("-b", bundle_files, "Bundle file")
+        if file == "":
+            raise UsageError("-b is empty", remedy="Give it the path of a Bundle file.")
+        if file == "-" or "://" in file:
+            raise UsageError(
+                "-b takes a file, not standard input or a URL, since its paths are relative to it"
+            )
+        return Bundle.from_file(file, name=name, namespace=namespace, labels=pairs)
+    if name is None:
+        raise UsageError("no bundle is named", remedy="Add --name NAME, or a Bundle file with -b.")
+    return Bundle(name=name, namespace=namespace, labels=pairs, _sources=())
+
+
+def bundle_from(
+    bundle_files: Sequence[str] | None,
+    names: Sequence[str] | None,
+    files: Sequence[str] | None,
+    namespaces: Sequence[str] | None,
+    labels: Sequence[str] | None,
+    scopes: Sequence[str] | None = None,
+) -> Bundle:
+    """The bundle with its manifests, which come from -b or from -f."""
+    if bundle_files and files:
+        raise UsageError(
+            "-b and -f cannot be combined, since the Bundle file lists the manifests",
+            remedy="Add the path to the file's spec.sources, or use --name and -f without -b.",
+        )
+    if not (bundle_files or files):
+        raise UsageError(
+            "no manifests are given", remedy="Add them with -f PATH, or a Bundle file with -b."
+        )
+    if list(files or ()).count("-") > 1:
         raise UsageError("-f - is given twice, but standard input can be read only once")
     # Check the flags first, since reading standard input may block.
-    bundle = Bundle(name=name, namespace=namespace, labels=parse_labels(labels or ()), _sources=())
-    return replace(bundle, _sources=tuple(_source(file) for file in files))
+    bundle = named_bundle(bundle_files, names, namespaces, labels)
+    if scopes:
+        bundle = _scoped(bundle, _single("--scope", scopes, "scope"))
+    return replace(bundle, _sources=tuple(map(_source, files))) if files else bundle
+
+
+def _scoped(bundle: Bundle, scope: str) -> Bundle:
+    if scope not in ("namespace", "cluster"):
+        raise UsageError(f"there is no scope {scope!r}", remedy="Use namespace or cluster.")
+    if scope == bundle._spec.scope:
+        return bundle
+    if scope == "cluster":
+        raise UsageError(
+            "--scope cluster would widen the Bundle file's scope, which is namespace",
+            remedy="Leave the flag out, or change spec.scope in the file.",
+        )
+    # Check the whole spec again, since the narrower scope rules some of its fields out.
+    try:
+        spec = spec_from_mapping(msgspec.to_builtins(bundle._spec) | {"scope": scope})
+    except InputError as error:
+        message = f"--scope namespace does not fit the Bundle file: {error.message}"
+        raise UsageError(message, remedy=error.remedy) from None
+    return replace(bundle, _spec=spec)
 
 
 def parse_labels(pairs: Sequence[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ def main() -> int:
     report = Report(Stream(sys.stdout, vital=True), Stream(sys.stderr), json=_asks_for_json(args))
 
     def give_up() -> None:
-        report.fail(StoppedError(cleaned_up=False))
+        report.fail(StoppedError(cleaned_up=False, at=report.stopped_at))
         report.finish()
 
     try:
@@ -29,7 +29,7 @@ def main() -> int:
     except Exception as error:
         report.fail(InternalError(error))
     if interrupts.received():
-        report.fail(StoppedError(cleaned_up=True))
+        report.fail(StoppedError(cleaned_up=True, at=report.stopped_at))
     return report.finish()
 
 

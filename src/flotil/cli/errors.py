@@ -2,8 +2,12 @@
 
 import os
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 from flotil.errors import FlotilError, InputError
+
+if TYPE_CHECKING:
+    from flotil.cli.tally import Position
 
 
 class Exit(IntEnum):
@@ -35,13 +39,16 @@ class DemoError(FlotilError):
 
 
 class StoppedError(FlotilError):
-    """A signal ended the run."""
+    """A signal ended the run. `ref` is the object that it had come to, if that is known."""
 
     code = "interrupted"
 
-    def __init__(self, *, cleaned_up: bool) -> None:
+    def __init__(self, *, cleaned_up: bool, at: "Position | None" = None) -> None:
         remedy = "" if cleaned_up else "A lock that this run held expires within 30 s."
-        super().__init__("interrupted", remedy=remedy, retryable=True)
+        message = f"interrupted while {at}" if at else "interrupted"
+        super().__init__(message, remedy=remedy, retryable=True)
+        self.ref = at.subject.ref if at and at.subject else None
+        self.cluster = at.cluster if at else None
 
 
 class InternalError(FlotilError):

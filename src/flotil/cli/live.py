@@ -13,7 +13,7 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from flotil.cli.progress import Tally
+from flotil.cli.tally import Tally
 from flotil.cli.terminal import Line, Stream, visible
 
 _FRAME = 0.1
@@ -82,6 +82,8 @@ class Panel:
         lines += [Line(f"  waiting for {ref}: {reason}", "dim") for ref, reason in shown]
         if len(tally.awaited) > _AWAITED_SHOWN:
             lines.append(Line(f"  and {len(tally.awaited) - _AWAITED_SHOWN} more", "dim"))
+        if tally.note:
+            lines.append(Line(f"  {tally.note}", "dim"))
         return lines
 
 

@@ -29,9 +29,27 @@ def _formats(*names: str) -> typer.models.OptionInfo:
     return option
 
 
-Name = Annotated[list[str], typer.Option("--name", metavar="NAME", help="The bundle's name.")]
+Name = Annotated[
+    list[str] | None,
+    typer.Option("--name", metavar="NAME", help="The bundle's name. Needed without -b."),
+]
 _FILES = "A file, a folder (read recursively), a URL, or - for standard input. Repeatable."
-Files = Annotated[list[str], typer.Option("--filename", "-f", metavar="PATH", help=_FILES)]
+Files = Annotated[list[str] | None, typer.Option("--filename", "-f", metavar="PATH", help=_FILES)]
+BundleFile = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--bundle",
+        "-b",
+        metavar="FILE",
+        help="A Bundle file, which names the bundle and its manifests. Flags override it.",
+    ),
+]
+HomeNamespace = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--namespace", "-n", metavar="NAME", help="The bundle's namespace. Default: the context's."
+    ),
+]
 Namespace = Annotated[
     list[str] | None,
     typer.Option(
@@ -44,6 +62,40 @@ Namespace = Annotated[
 Labels = Annotated[
     list[str] | None,
     typer.Option("--label", metavar="KEY=VALUE", help="A label for every object. Repeatable."),
+]
+Scope = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--scope",
+        metavar="SCOPE",
+        help="namespace refuses anything outside the bundle's namespace. Default: cluster.",
+        autocompletion=lambda: ["namespace", "cluster"],
+    ),
+]
+
+Adopt = Annotated[
+    bool,
+    typer.Option(
+        "--adopt",
+        help="Take over declared objects that exist and belong to no bundle, such as those "
+        "made by kubectl, Helm, Flux or Argo CD.",
+    ),
+]
+AdoptFrom = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--adopt-from",
+        metavar="BUNDLE",
+        help="Take declared objects from this bundle: NAME or NAMESPACE/NAME. Repeatable.",
+    ),
+]
+PruneFirst = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--prune-first",
+        metavar="KIND/NAME",
+        help="Prune this object before applying, to free what its successor needs. Repeatable.",
+    ),
 ]
 
 Kubeconfig = Annotated[

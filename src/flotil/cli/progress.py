@@ -4,76 +4,28 @@ Every write and every wait gets a line. Where the terminal can be redrawn, waits
 panel instead. An error's cause is left for the end of the run, where it is printed once.
 """
 
-import time
-from collections import Counter
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from flotil.cli.report import Report
+from flotil.cli.report import Report, warning_line
+from flotil.cli.tally import Tally
 from flotil.cli.terminal import Line, Style
 from flotil.cli.views.plans import plan_totals
 from flotil.engine import events
-from flotil.engine.changes import Action
 from flotil.engine.errors import ObjectError, SkipError, WaitTimeoutError
 from flotil.errors import FlotilError
-from flotil.manifests import ObjectRef
 
 if TYPE_CHECKING:
     from flotil.cli.live import Panel
 
 _FAILURES_NAMED = 5
-_STYLES: dict[str, Style] = {"created": "green", "updated": "yellow", "replaced": "red"}
-
-
-@dataclass
-class Tally:
-    """Where a run stands."""
-
-    to_apply: int = 0
-    to_delete: int = 0
-    counts: Counter[str] = field(default_factory=Counter)
-    awaited: dict[ObjectRef, str] = field(default_factory=dict)
-    failed: dict[ObjectRef, FlotilError] = field(default_factory=dict)
-    lock_holder: str = ""
-    started: float = field(default_factory=time.monotonic)
-
-    def update(self, event: events.Event) -> None:
-        match event:
-            case events.Queued(holder=holder):
-                self.lock_holder = holder
-            case events.Planned(plan=plan):
-                self.lock_holder = ""
-                self.to_delete = len(plan.select(Action.DELETE))
-                self.to_apply = len(
-                    plan.select(Action.CREATE, Action.UPDATE, Action.REPLACE, Action.UNCHANGED)
-                )
-            case events.Waiting(ref=ref, reason=reason):
-                self.awaited[ref] = reason
-            case events.Applied(ref=ref):
-                self._settle(ref, "applied")
-            case events.Ready(ref=ref):
-                self._settle(ref, "ready")
-                self.failed.pop(ref, None)
-            case events.Deleted(ref=ref):
-                self._settle(ref, "deleted")
-            case events.Kept(ref=ref) | events.Released(ref=ref):
-                self._settle(ref, "left")
-            case events.Failed(error=ObjectError(ref=ref) as error):
-                self.awaited.pop(ref, None)
-                self.failed[ref] = error
-
-    def _settle(self, ref: ObjectRef, outcome: str) -> None:
-        self.counts[outcome] += 1
-        self.awaited.pop(ref, None)
-
-    def __str__(self) -> str:
-        if self.lock_holder:
-            return f"waiting for the lock, held by {self.lock_holder}"
-        totals = {"applied": self.to_apply, "ready": self.to_apply, "deleted": self.to_delete}
-        parts = [f"{self.counts[word]}/{total} {word}" for word, total in totals.items() if total]
-        if self.failed:
-            parts.append(f"{len(self.failed)} failed")
-        return ", ".join(parts)
+_STYLES: dict[str, Style] = {
+    "created": "green",
+    "updated": "yellow",
+    "replaced": "red",
+    "adopted": "yellow",
+    "joined": "cyan",
+    "proposed": "cyan",
+}
 
 
 class Progress:
@@ -84,6 +36,7 @@ class Progress:
         self._foreseen: set[str] = set()
         self._named = 0
         self.has_begun = False
+        self.warnings: set[str] = set()
 
     @property
     def errors(self) -> list[FlotilError]:
@@ -100,12 +53,15 @@ class Progress:
 
             self._panel = Panel(self._report.err, self._tally)
         if isinstance(event, events.Warned):
-            self._report.warn(event.message, event.cluster, self._print)
-        elif line is not None:
-            self._print([line])
+            self.warnings.add(event.message)
+            self._report.warn(event.message, event.cluster, show=lambda _: None)
+        if line is not None:
+            where = self._tally.elsewhere(event.cluster)
+            self._print([line._replace(text=f"{where}: {line.text}") if where else line])
 
     def on_stop(self) -> None:
         said = "Stopping: saving the inventory and freeing the lock. Ctrl-C again quits at once."
+        self._report.stopped_at = self._tally.position()
         self.close()
         self._print([Line(said, "yellow", prose=True)])
 
@@ -123,20 +79,31 @@ class Progress:
                 self._foreseen = {error.message for error in plan.errors}
                 said = f"{event.cluster}: plan: {plan_totals(plan)}"
                 return Line(said, prose=True) if plan.has_changes else None
+            case events.Applied(outcome="unchanged"):
+                return None
             case events.Applied(outcome=outcome):
-                return None if outcome == "unchanged" else Line(str(event), _STYLES[outcome])
+                return self._with_reason(event, _STYLES.get(outcome, ""))
             case events.Deleted():
-                return Line(str(event), "red")
-            case events.Queued() | events.Waiting():
+                return self._with_reason(event, "red")
+            case events.Skipped():
+                return Line(str(event), "dim", prose=True)
+            case events.Queued() | events.Waiting() | events.Progress():
                 return None if live else Line(str(event), "dim")
             case events.Ready(ref=ref):
-                mentioned = ref in self._tally.awaited or ref in self._tally.failed
+                subject = self._tally.subject(event.cluster, ref)
+                mentioned = subject in self._tally.awaited or subject in self._tally.failed
                 return Line(str(event)) if mentioned else None
             case events.Failed(error=error):
                 return self._failure(error)
-            case events.Kept() | events.Warned():
+            case events.Warned(message=message):
+                return None if message in self.warnings else warning_line(message)
+            case events.Kept():
                 return None
-        return Line(str(event))
+        return Line(str(event), prose=True)
+
+    def _with_reason(self, event: events.Applied | events.Deleted, style: Style) -> Line:
+        reason = self._tally.reasons.get(self._tally.subject(event.cluster, event.ref))
+        return Line(f"{event}: {reason}", style, prose=True) if reason else Line(str(event), style)
 
     def _failure(self, error: FlotilError) -> Line | None:
         """Name the first few failures early, since the rest of the run may take minutes."""
@@ -151,4 +118,4 @@ class Progress:
 def _takes_time(event: events.Event) -> bool:
     if isinstance(event, events.Planned):
         return event.plan.has_changes and not event.plan.errors
-    return isinstance(event, events.Queued | events.Waiting)
+    return isinstance(event, events.Queued | events.Waiting | events.Progress)

@@ -4,13 +4,20 @@ Text results are printed as they come. Errors, and the one JSON document, wait f
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flotil.cli.errors import Exit, exit_for
 from flotil.cli.terminal import Line, Stream
 from flotil.errors import FlotilError
 
+if TYPE_CHECKING:
+    from flotil.cli.tally import Position
+
 FORMAT_VERSION = 1
+
+
+def warning_line(message: str) -> Line:
+    return Line(f"warning: {message}", "yellow", prose=True)
 
 
 class Report:
@@ -19,6 +26,7 @@ class Report:
         self.json = json
         self.command: str | None = None
         self.status = Exit.DONE
+        self.stopped_at: Position | None = None
         self._clusters: dict[str, dict[str, Any]] = {}
         self._errors: list[tuple[FlotilError, str | None]] = []
         self._warnings: dict[tuple[str, str | None], None] = {}
@@ -45,7 +53,7 @@ class Report:
         """Record a warning and, the first time, print it or hand it to `show`."""
         if (message, cluster) not in self._warnings:
             self._warnings[message, cluster] = None
-            (show or self.err.print)([Line(f"warning: {message}", "yellow", prose=True)])
+            (show or self.err.print)([warning_line(message)])
 
     def fail(self, error: FlotilError, cluster: str | None = None) -> None:
         self._errors.append((error, cluster))

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from flotil.cli import interrupts
 from flotil.cli.progress import Progress
-from flotil.cli.report import Report
+from flotil.cli.report import Report, warning_line
 from flotil.cli.views.documents import plan_data, result_data
 from flotil.cli.views.plans import plan_lines
-from flotil.cli.views.results import result_lines
+from flotil.cli.views.results import export_lines, result_lines
 from flotil.engine.changes import Plan
 from flotil.engine.cluster import Cluster
 from flotil.engine.events import Event
@@ -68,7 +68,8 @@ def converge(
         record(report, cluster.name, progress.errors, ())
         raise
     for result in results:
-        record(report, cluster.name, result.errors, result.warnings)
+        unseen = [text for text in result.warnings if text not in progress.warnings]
+        record(report, cluster.name, result.errors, unseen)
     return results[0] if results else None
 
 
@@ -82,9 +83,18 @@ def record(
 
 
 def show_plan(report: Report, plan: Plan, *, full: bool = False) -> None:
-    record(report, plan.cluster, plan.errors, plan.warnings)
+    """Warnings come after the plan, where a long one cannot scroll them away."""
     report.add(plan.cluster, text=lambda: plan_lines(plan, full=full), data=lambda: plan_data(plan))
+    record(report, plan.cluster, plan.errors, plan.warnings)
 
 
 def show_result(report: Report, result: Result) -> None:
-    report.add(result.cluster, text=lambda: result_lines(result), data=lambda: result_data(result))
+    report.add(
+        result.cluster,
+        text=lambda: [*result_lines(result), *export_lines(result)],
+        data=lambda: result_data(result),
+    )
+    # They were printed before the first write, and the old tool may still delete what was adopted.
+    if result.stats.adopted and result.warnings:
+        report.err.say("Objects were adopted, so mind this run's warnings:", "bold")
+        report.err.print(map(warning_line, result.warnings))

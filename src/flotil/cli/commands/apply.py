@@ -9,10 +9,15 @@ from flotil.cli import options
 
 def apply(
     ctx: typer.Context,
-    name: options.Name,
-    files: options.Files,
+    name: options.Name = None,
+    files: options.Files = None,
+    bundle_file: options.BundleFile = None,
     namespace: options.Namespace = None,
     label: options.Labels = None,
+    scope: options.Scope = None,
+    adopt: options.Adopt = False,
+    adopt_from: options.AdoptFrom = None,
+    prune_first: options.PruneFirst = None,
     no_wait: options.NoWait = False,
     create_namespace: options.CreateNamespace = False,
     allow_mass_delete: options.AllowMassDelete = False,
@@ -37,9 +42,7 @@ def apply(
     report = arguments.begin(ctx, output)
     seconds = parse_timeout(timeout)
     cluster = arguments.cluster_from(kubeconfig, context, as_user, as_group)
-    bundle = arguments.bundle_from(
-        arguments.name_from(name), files, arguments.namespace_from(namespace), label
-    )
+    bundle = arguments.bundle_from(bundle_file, name, files, namespace, label, scope)
     result = running.converge(
         report,
         cluster,
@@ -47,6 +50,9 @@ def apply(
             bundle,
             cluster,
             wait=not no_wait,
+            adopt=adopt,
+            adopt_from=adopt_from or (),
+            prune_first=prune_first or (),
             allow_mass_delete=allow_mass_delete,
             delete_data=delete_data,
             create_namespace=create_namespace,

@@ -9,7 +9,8 @@ from flotil.cli import options
 
 def render(
     ctx: typer.Context,
-    files: options.Files,
+    files: options.Files = None,
+    bundle_file: options.BundleFile = None,
     namespace: Annotated[
         list[str] | None,
         typer.Option(
@@ -18,8 +19,8 @@ def render(
     ] = None,
     label: options.Labels = None,
     name: Annotated[
-        str, typer.Option("--name", metavar="NAME", help="Not needed.", show_default=False)
-    ] = "unnamed",
+        list[str] | None, typer.Option("--name", metavar="NAME", help="Not needed.")
+    ] = None,
     output: options.ManifestOutput = "yaml",
 ) -> None:
     """Print the objects that the manifests declare.
@@ -32,7 +33,8 @@ def render(
     from flotil.manifests import dump_yaml
 
     report = arguments.begin(ctx, output, default="yaml")
-    bundle = arguments.bundle_from(name, files, arguments.namespace_from(namespace), label)
+    name = name or (None if bundle_file else ["unnamed"])
+    bundle = arguments.bundle_from(bundle_file, name, files, namespace, label)
     objects = interrupts.run(lambda: api.render(bundle))
     listed = {"apiVersion": "v1", "kind": "List", "items": objects}
     report.out.write_document(dump(listed) if report.json else dump_yaml(objects))

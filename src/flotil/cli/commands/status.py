@@ -10,7 +10,7 @@ from flotil.cli.errors import UsageError
 
 def status(
     ctx: typer.Context,
-    name: options.Name,
+    name: options.Name = None,
     files: Annotated[
         list[str] | None,
         typer.Option(
@@ -20,6 +20,7 @@ def status(
             help="The bundle's manifests, as for apply, to judge drift exactly. Repeatable.",
         ),
     ] = None,
+    bundle_file: options.BundleFile = None,
     namespace: options.Namespace = None,
     label: options.Labels = None,
     kubeconfig: options.Kubeconfig = None,
@@ -31,8 +32,8 @@ def status(
 ) -> None:
     """Show the health and drift of a bundle's objects.
 
-    Without -f, drift is judged from what the last apply recorded. The exit status is 0 whenever
-    there is a report, however bad; to fail on drift, use `flotil diff`.
+    Without -f or -b, drift is judged from what the last apply recorded. The exit status is 0
+    whenever there is a report, however bad; to fail on drift, use `flotil diff`.
     """
     from flotil.cli import arguments, running
     from flotil.cli.durations import parse_timeout
@@ -42,13 +43,18 @@ def status(
 
     report = arguments.begin(ctx, output)
     seconds = parse_timeout(timeout)
-    if label and not files:
-        raise UsageError("--label is added to manifests, so it needs -f")
-    chosen, where = arguments.name_from(name), arguments.namespace_from(namespace)
+    if label and not (files or bundle_file):
+        raise UsageError("--label is added to manifests, so it needs -f or -b")
     cluster = arguments.cluster_from(kubeconfig, context, as_user, as_group)
-    bundle = arguments.bundle_from(chosen, files, where, label) if files else chosen
+    if files or bundle_file:
+        bundle = arguments.bundle_from(bundle_file, name, files, namespace, label)
+    else:
+        bundle = arguments.named_bundle(None, name, namespace)
+    subject = bundle if files or bundle_file else bundle.name
     found = running.on_cluster(
-        report, cluster, lambda: api.status(bundle, cluster, namespace=where, timeout=seconds)
+        report,
+        cluster,
+        lambda: api.status(subject, cluster, namespace=bundle.namespace, timeout=seconds),
     )
     if found is not None:
         report.add(cluster.name, text=lambda: status_lines(found), data=lambda: status_data(found))

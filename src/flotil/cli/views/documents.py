@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from flotil.engine.changes import Change, FieldChange, Plan
-    from flotil.engine.overview import BundleStatus, BundleSummary
+    from flotil.engine.overview import BundleStatus, BundleSummary, Provenance
     from flotil.engine.result import Result
     from flotil.errors import FlotilError
     from flotil.manifests import Json, ObjectRef
@@ -29,7 +29,7 @@ def error_data(error: FlotilError, cluster: str | None) -> Json:
         "message": error.message,
         "remedy": error.remedy,
         "retryable": error.retryable,
-        "cluster": cluster,
+        "cluster": getattr(error, "cluster", None) or cluster,
         "object": None if ref is None else _ref(ref),
     }
 
@@ -57,6 +57,9 @@ def result_data(result: Result) -> Json:
                 "created": stats.created,
                 "updated": stats.updated,
                 "replaced": stats.replaced,
+                "adopted": stats.adopted,
+                "joined": stats.joined,
+                "proposed": stats.proposed,
                 "unchanged": stats.unchanged,
                 "deleted": stats.deleted,
                 "released": stats.released,
@@ -71,6 +74,7 @@ def result_data(result: Result) -> Json:
             "objects": [
                 {
                     "object": _ref(status.ref),
+                    "cluster": status.cluster or None,
                     "action": status.action,
                     "strategy": status.strategy,
                     "actuation": status.actuation,
@@ -79,6 +83,7 @@ def result_data(result: Result) -> Json:
                 }
                 for status in result.objects
             ],
+            "exports": dict(result.exports),
         },
     }
 
@@ -107,6 +112,31 @@ def bundles_data(bundles: Sequence[BundleSummary], namespace: str | None) -> Jso
     return {"searchedNamespace": namespace, "bundles": [_summary(item) for item in bundles]}
 
 
+def provenance_data(found: Provenance) -> Json:
+    return {
+        "provenance": {
+            "object": _ref(found.ref),
+            "uid": found.uid,
+            "owners": [
+                {
+                    "bundle": {"name": owner.bundle, "namespace": owner.namespace},
+                    "listed": owner.listed,
+                    "source": owner.source,
+                    "policy": owner.policy or None,
+                    "adopted": owner.adopted,
+                    "digest": owner.digest or None,
+                }
+                for owner in found.owners
+            ],
+            "shared": found.shared,
+            "optedOut": found.opted_out,
+            "digest": found.digest or None,
+            "otherOwners": list(found.other_owners),
+            "fieldManagers": list(found.managers),
+        }
+    }
+
+
 def _ref(ref: ObjectRef) -> Json:
     return {"group": ref.group, "kind": ref.kind, "namespace": ref.namespace, "name": ref.name}
 
@@ -114,6 +144,7 @@ def _ref(ref: ObjectRef) -> Json:
 def _change(change: Change) -> Json:
     return {
         "object": _ref(change.ref),
+        "cluster": change.cluster or None,
         "action": change.action,
         "reason": change.reason,
         "source": change.source,

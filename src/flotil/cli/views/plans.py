@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from flotil.cli.terminal import Line, Style
 from flotil.cli.views.fields import field_lines
-from flotil.cli.views.wording import bundle_title, counted
+from flotil.cli.views.wording import bundle_title, counted, located
 from flotil.engine.changes import Action, Change, Plan
 
 _LOOKS: dict[Action, tuple[str, Style]] = {
@@ -16,8 +16,12 @@ _LOOKS: dict[Action, tuple[str, Style]] = {
     Action.RELEASE: ("=", "cyan"),
     Action.KEEP: ("=", "cyan"),
     Action.FORGET: ("=", "dim"),
+    Action.ADOPT: (">", "yellow"),
+    Action.JOIN: (">", "cyan"),
+    Action.PROPOSE: ("?", "cyan"),
     Action.CREATE: ("+", "green"),
     Action.UPDATE: ("~", "yellow"),
+    Action.SKIP: ("=", "dim"),
 }
 _RANK = {action: rank for rank, action in enumerate(Action)}
 _MOST_CREATIONS_SHOWN = 20
@@ -48,7 +52,7 @@ def plan_lines(plan: Plan, *, full: bool = False) -> Iterator[Line]:
 def _heading(change: Change) -> Iterator[Line]:
     sign, style = _LOOKS[change.action]
     source = f"  ({change.source})" if change.source else ""
-    yield Line(f"{sign} {change.action} {change.ref}{source}", style)
+    yield Line(f"{sign} {change.action} {located(change.ref, change.cluster)}{source}", style)
     if change.reason:
         yield Line(f"    {change.reason}", prose=True)
 
@@ -75,4 +79,7 @@ def plan_totals(plan: Plan) -> str:
     parts = [str(plan)] if plan.changes or not plan.errors else []
     if plan.errors:
         parts.append(counted(len(plan.errors), "error"))
+    # Whoever reads only standard output must learn that the old tool may still act.
+    if plan.warnings and plan.select(Action.ADOPT):
+        parts.append(counted(len(plan.warnings), "warning"))
     return ", ".join(parts)

@@ -1,18 +1,22 @@
-"""How `apply` or `destroy` ended: what was left in place and why, then the totals."""
+"""How a run that writes ended: what was left in place and why, the totals, then the exports."""
 
 from collections.abc import Iterator
 
 from flotil.cli.terminal import Line
-from flotil.cli.views.wording import bundle_title
+from flotil.cli.views.wording import bundle_title, located
 from flotil.engine.changes import Action
-from flotil.engine.errors import MassDeleteError, OwnershipError
+from flotil.engine.errors import MassDeleteError, OwnershipError, PlanChangedError
 from flotil.engine.result import Actuation, Result
+from flotil.manifests import dump_yaml
+
+_REFUSALS = (MassDeleteError, OwnershipError, PlanChangedError)
 
 
 def result_lines(result: Result) -> Iterator[Line]:
     for status in result.objects:
         if status.action is Action.KEEP:
-            yield Line(f"{status.ref} kept: {status.message}", "cyan", prose=True)
+            subject = located(status.ref, status.cluster)
+            yield Line(f"{subject} kept: {status.message}", "cyan", prose=True)
     title = bundle_title(result.cluster, result.namespace, result.bundle)
     if result.ok:
         yield Line(f"{title}: {result.stats} ({result.seconds:.1f}s)", "bold")
@@ -24,7 +28,14 @@ def result_lines(result: Result) -> Iterator[Line]:
         yield Line(f"{title} failed: {result.stats}", "bold")
 
 
+def export_lines(result: Result) -> Iterator[Line]:
+    """As YAML, and unmasked: they are what was asked for."""
+    if result.exports:
+        text = dump_yaml([{"exports": dict(result.exports)}]).removesuffix("\n...\n")
+        yield from map(Line, text.removesuffix("\n").split("\n"))
+
+
 def _was_refused(result: Result) -> bool:
     """After other errors, such as a timeout, a write that looks pending may have gone through."""
-    refusals = all(isinstance(error, MassDeleteError | OwnershipError) for error in result.errors)
+    refusals = all(isinstance(error, _REFUSALS) for error in result.errors)
     return refusals and not result.select(actuation=Actuation.SUCCEEDED)

@@ -1,0 +1,76 @@
+"""The course of `destroy` and `release`: show the plan, ask, then do no more than was shown."""
+
+from collections.abc import Awaitable, Callable
+
+from flotil.cli import prompt, running
+from flotil.cli.report import Report
+from flotil.cli.views.documents import plan_data, result_data
+from flotil.cli.views.plans import plan_lines
+from flotil.engine import api
+from flotil.engine.changes import Plan
+from flotil.engine.cluster import Cluster
+from flotil.engine.errors import BundleNotFoundError
+from flotil.engine.events import Event
+from flotil.engine.result import Result
+
+
+def remove(
+    report: Report,
+    cluster: Cluster,
+    *,
+    preview: Callable[[], Awaitable[Plan]],
+    act: Callable[[Plan | None, Callable[[Event], None]], Awaitable[Result]],
+    question: str,
+    yes: bool,
+    dry_run: bool,
+    timeout: float,
+) -> None:
+    """`act` is given the plan that the user confirmed. `question` precedes "bundle NAME?"."""
+
+    async def look() -> tuple[Plan, bool]:
+        plan = await preview()
+        if not (plan.changes or plan.errors):
+            # An inventory that lists nothing is still there to be removed.
+            try:
+                await api.status(plan.bundle, cluster, namespace=plan.namespace, timeout=timeout)
+            except BundleNotFoundError:
+                return plan, False
+        return plan, True
+
+    confirmed = None
+    if dry_run or not yes:
+        previewed = running.on_cluster(report, cluster, look)
+        if previewed is None:
+            return
+        plan, exists = previewed
+        if not exists:
+            report.add(cluster.name, text=list, data=lambda: plan_data(plan))
+            _say_absent(report, plan)
+            return
+        if dry_run or plan.errors:
+            running.show_plan(report, plan)
+            return
+        report.err.print(plan_lines(plan))
+        running.record(report, cluster.name, (), plan.warnings)
+        prompt.confirm(
+            report, f"{question} bundle {plan.namespace}/{plan.bundle} on {cluster.name}?"
+        )
+        confirmed = plan
+
+    result = running.converge(report, cluster, lambda on_event: act(confirmed, on_event))
+    if result is None:
+        return
+    if yes and result.ok and not result.objects:
+        report.add(cluster.name, text=list, data=lambda: result_data(result))
+        _say_absent(report, result)
+    else:
+        running.show_result(report, result)
+
+
+def _say_absent(report: Report, outcome: Plan | Result) -> None:
+    report.warn(
+        f"nothing to {report.command}: {outcome.cluster} has no bundle {outcome.bundle} "
+        f"in namespace {outcome.namespace}. "
+        "`flotil list` shows each bundle's namespace, to give with -n.",
+        outcome.cluster,
+    )
