@@ -206,3 +206,52 @@ async def test_an_existing_namespace_is_updated_by_any_bundle_and_deleted_by_non
     await blog.destroy(delete_data=True)
     assert await kube.is_there(home)
     assert await kube.is_gone(app.inventory)
+
+
+async def test_an_object_whose_namespace_or_cluster_would_go_with_it_stays(app, kube):
+    name, group = unique(), f"{unique()}.cluster.x-k8s.io"
+    profile, empty = (o.role(unique(), kind="ClusterRole") for _ in range(2))
+    owner = o.config_map("owner")
+    await app.apply(KEEP, profile, empty, owner)
+    await kube.create(owned_by(o.namespace(name), await kube.get(profile)))
+    await kube.create(owned_by(o.namespace(unique()), await kube.get(empty)))
+    await kube.create(o.claim("data", name))
+    await kube.create(o.crd(group))
+    await kube.create(owned_by(o.widget(group, "cluster"), await kube.get(owner)))
+
+    kept = reasons(await app.apply(KEEP))
+    assert set(kept) == {profile["metadata"]["name"], "owner"}
+    assert f"PersistentVolumeClaim/{name}/data" in kept[profile["metadata"]["name"]]
+
+
+async def test_what_goes_with_a_namespace_is_named_and_counts_toward_the_budget(app, kube):
+    name = unique()
+    await app.apply(o.namespace(name))
+    await app.another("tenant", name).apply(*o.config_maps(11))
+
+    plan = await flotil.plan_destroy("shop", app.cluster, namespace=app.namespace, delete_data=True)
+    assert f"bundle {name}/tenant" in plan.changes[0].reason
+    assert codes(plan) == codes(await failure(app.destroy(delete_data=True))) == ["mass-delete"]
+    await app.destroy(delete_data=True, allow_mass_delete=True, wait=False)
+    assert not await kube.is_there(o.namespace(name))
+
+
+async def test_what_the_plan_keeps_is_not_deleted_even_if_it_empties(app, kube, group):
+    await app.apply(KEEP, o.crd(group), o.widget(group, "ours"))
+    await kube.create(o.widget(group, "theirs"))
+    leave = when(events.Planned, lambda: kube.kubectl("delete", f"widgets.{group}/theirs"))
+    assert reasons(await app.apply(KEEP, on_event=leave))
+    assert (await app.apply(KEEP)).stats.deleted == 1
+
+
+async def test_the_default_account_is_taken_only_as_kubernetes_made_it(app, kube):
+    app = app.another(namespace=unique())
+    account = o.obj(
+        "v1", "ServiceAccount", "default", app.namespace, imagePullSecrets=[{"name": "a"}]
+    )
+    await app.apply(o.deployment("web"), create_namespace=True)
+    await kube.patch(account, {"imagePullSecrets": [{"name": "theirs"}]})
+    assert codes(await failure(app.apply(account, create_namespace=True))) == ["ownership-conflict"]
+
+    await kube.patch(account, {"imagePullSecrets": None})
+    await app.apply(account, create_namespace=True)

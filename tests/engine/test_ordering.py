@@ -185,3 +185,28 @@ async def test_a_server_warning_is_reported_once(app):
     old = [o.obj("v1", "Endpoints", name) for name in ("a", "b")]
     (warning,) = (await app.apply(*old)).warnings
     assert "deprecated" in warning
+
+
+async def test_c11_a_webhook_that_covers_the_inventory_is_waited_for_too(app, kube, admission):
+    hook = o.webhook(unique(), app.namespace, admission.client_config)
+    del hook["webhooks"][0]["objectSelector"]
+    await kube.create(hook)
+    await kube.until_refused(lambda: kube.create(o.config_map("probe"), dry_run=True))
+
+    (error,) = (await failure(app.apply(o.service("web"), timeout=1))).errors
+    assert "check.example.test" in str(error)
+    assert "objectSelector" in error.remedy
+
+    async def start_late():
+        await asyncio.sleep(1)
+        await admission.start()
+
+    result, _ = await asyncio.gather(app.apply(o.service("web")), start_late())
+    assert result.stats.created == 1
+
+
+async def test_a_helm_hook_for_uninstalling_is_refused_and_others_are_pointed_out(app):
+    with pytest.raises(flotil.InputError, match="pre-delete hook"):
+        await app.apply(o.annotated(o.job("x"), {"helm.sh/hook": "pre-delete"}))
+    plan = await app.plan(o.annotated(o.job("x"), {"helm.sh/hook": "test"}))
+    assert "--no-hooks" in plan.warnings[0]

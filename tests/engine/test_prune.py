@@ -298,3 +298,11 @@ async def test_without_waiting_an_entry_stays_until_its_object_is_gone(app, kube
     await kube.patch(DROP, {"metadata": {"finalizers": None}})
     await app.apply(KEEP)
     assert await app.listed() == {"keep"}
+
+
+async def test_keep_holds_even_if_the_run_that_declared_it_failed(app, kube):
+    await app.apply(KEEP, DROP | {"immutable": True})
+    changed = o.config_map("drop", key="new") | {"immutable": True}
+    await failure(app.apply(KEEP, o.annotated(changed, {"flotil.dev/policy": "keep"})))
+    await app.apply(KEEP)
+    assert await kube.is_there(DROP)

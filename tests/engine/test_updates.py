@@ -339,3 +339,51 @@ async def test_a_changed_secret_value_is_applied(app, kube):
     await app.apply(o.secret("login", password="first"))
     assert (await app.apply(o.secret("login", password="second"))).stats.updated == 1
     assert base64.b64decode((await kube.get(o.secret("login")))["data"]["password"]) == b"second"
+
+
+@pytest.mark.parametrize(
+    ("before", "key", "strategy"),
+    [
+        (o.deployment("x"), "strategy", "Recreate"),
+        (o.stateful_set("x"), "updateStrategy", "OnDelete"),
+    ],
+    ids=["Deployment", "StatefulSet"],
+)
+async def test_a_workload_can_leave_the_default_rolling_strategy(app, kube, before, key, strategy):
+    await app.apply(before)
+    after = before | {"spec": before["spec"] | {key: {"type": strategy}}}
+    plan = await app.plan(after)
+    assert (plan.errors, plan.changes[0].fields[0].after) == ((), strategy)
+    await app.apply(after)
+    assert (await kube.get(after))["spec"][key] == {"type": strategy}
+    await app.assert_settled(after)
+
+
+async def test_of_repeated_variables_the_last_counts_unless_another_expands_them(app, kube):
+    def web(*env):
+        manifest = o.deployment("web")
+        variables = [{"name": name, "value": value} for name, value in env]
+        manifest["spec"]["template"]["spec"]["containers"][0]["env"] = variables
+        return manifest
+
+    await app.apply(web(("A", "1"), ("A", "2")))
+    (container,) = (await kube.get(web()))["spec"]["template"]["spec"]["containers"]
+    assert container["env"] == [{"name": "A", "value": "2"}]
+    result = await failure(app.apply(web(("A", "1"), ("B", "$(A)"), ("A", "2"))))
+    assert "repeated" in result.errors[0].remedy
+
+
+async def test_exported_notes_and_empty_placeholders_do_not_unsettle_a_bundle(app, kube):
+    ports = [
+        {"name": "tcp", "port": 53, "nodePort": None},
+        {"name": "udp", "port": 53, "protocol": "UDP"},
+    ]
+    manifests = [
+        o.annotated(o.deployment("web"), {"deployment.kubernetes.io/revision": "7"}),
+        o.claim("data", volumeName=""),
+        o.service("dns", type="NodePort", clusterIP="", ports=ports),
+    ]
+    await app.apply(*manifests)
+    for manifest in manifests:
+        await kube.patch(manifest, {"metadata": {"annotations": {"touched": "yes"}}})
+    await app.assert_settled(*manifests)

@@ -7,6 +7,7 @@ from flotil.engine import adoption, diff, kinds, rejections
 from flotil.engine.autoscalers import Autoscalers
 from flotil.engine.bodies import creation_body, update_body
 from flotil.engine.changes import Action, FieldChange
+from flotil.engine.contents import CONTAINERS, is_data
 from flotil.engine.entries import Entry
 from flotil.engine.errors import ApplyError, ImmutableFieldError
 from flotil.engine.judge import Judge
@@ -138,6 +139,8 @@ class Comparer:
         same_manifest = entry is not None and entry.digest == step.target.digest
         if step.action is Action.UPDATE and same_manifest and not step.fields:
             step.action = Action.UNCHANGED
+        elif rejections.stale_default(body, error):
+            return  # The write clears it first.
         elif fixed := rejections.immutable_fields(error):
             await self._replace_or_refuse(step, live, _name_fields(fixed, step.fields))
         elif step.standing is Standing.ADOPTABLE and error.status == 422:
@@ -152,6 +155,8 @@ class Comparer:
         assert target.resource is not None
         detail = f"{fields} cannot change once the object exists"
         remedy = f'Undo the change, or annotate it {REPLACE}: "true" to delete and recreate it.'
+        if is_data(ref, live["metadata"]):
+            remedy = "Undo the change."
         if target.settings.replace:
             try:
                 body = creation_body(step, run.me)
@@ -170,7 +175,7 @@ class Comparer:
         )
 
     async def _obstacle_to_replacing(self, step: Step, live: Json) -> str | None:
-        if step.ref.group_kind in (kinds.CRD, kinds.NAMESPACE):
+        if step.ref.group_kind in CONTAINERS:
             return "all that it holds would go with it"
         if step.standing is not Standing.OURS or other_owners(live, self._run.me):
             return "it is not this bundle's alone"
@@ -208,14 +213,8 @@ def apply_error(run: Run, step: Step, error: ApiError) -> ApplyError:
         detail = f"{', '.join(fixed)} cannot change once the object exists ({origin})"
         return ImmutableFieldError(run.cluster, step.ref, detail)
     detail = f"{run.redactor.error(step.ref, error)} ({origin})"
-    remedy = "If an object that is no longer declared holds it, pass --prune-first KIND/NAME."
-    return ApplyError(
-        run.cluster,
-        step.ref,
-        detail,
-        remedy=remedy if rejections.wants_what_is_taken(error) else "",
-        retryable=error.retryable,
-    )
+    remedy = rejections.remedy_for(error)
+    return ApplyError(run.cluster, step.ref, detail, remedy=remedy, retryable=error.retryable)
 
 
 def make_creation(step: Step, predecessor: Json | None) -> None:

@@ -5,8 +5,9 @@ for each moment at which they matter.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Container
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Container
+from typing import Any, NamedTuple, TypeVar
 
 from flotil.engine import kinds
 from flotil.engine.inventory import PART_OF_INVENTORY
@@ -20,7 +21,7 @@ from flotil.readiness import is_builtin
 
 _T = TypeVar("_T")
 
-_CLAIMS = Resource("", "v1", kinds.CLAIM[1], "persistentvolumeclaims", True)
+CONTAINERS = (kinds.NAMESPACE, kinds.CRD)
 _DATA_KINDS = {kinds.CLAIM, ("", "PersistentVolume"), ("metal3.io", "BareMetalHost")}
 _EVENTS = {("", "Event"), ("events.k8s.io", "Event")}
 _SYSTEM_KINDS = {
@@ -36,16 +37,25 @@ class UnknownError(Exception):
     """Something could not be read. The text says what."""
 
 
+class Occupant(NamedTuple):
+    ref: ObjectRef
+    meta: Json
+
+
 def is_data(ref: ObjectRef, meta: Json) -> bool:
     """Whether the object stands for something that cannot be made again from its manifest."""
-    return (
-        ref.group_kind in _DATA_KINDS
-        or f".{ref.group}".endswith(".cluster.x-k8s.io")
-        or (
-            ref.group_kind in (kinds.SECRET, kinds.CONFIG_MAP)
-            and "cluster.x-k8s.io/cluster-name" in labels_of(meta)
-        )
+    return _is_data_kind(ref.group_kind) or (
+        ref.group_kind in (kinds.SECRET, kinds.CONFIG_MAP)
+        and "cluster.x-k8s.io/cluster-name" in labels_of(meta)
     )
+
+
+def _is_data_kind(group_kind: tuple[str, str]) -> bool:
+    return group_kind in _DATA_KINDS or f".{group_kind[0]}".endswith(".cluster.x-k8s.io")
+
+
+def _ref(resource: Resource, meta: Json) -> ObjectRef:
+    return ObjectRef(resource.group, resource.kind, meta.get("namespace", ""), meta["name"])
 
 
 def is_system(ref: ObjectRef) -> bool:
@@ -57,7 +67,7 @@ class Inspector:
     """`going` holds the UIDs that this run deletes, and `leaving` its APIServices, by cluster."""
 
     def __init__(
-        self, run: Run, going: Container[str], leaving: Container[tuple[str, str]]
+        self, run: Run, going: Collection[str], leaving: Container[tuple[str, str]]
     ) -> None:
         self._run = run
         self._going = going
@@ -65,44 +75,42 @@ class Inspector:
         self._answers: dict[object, Any] = {}
         self._asking: dict[object, asyncio.Lock] = {}
 
-    async def claim_under(self, ref: ObjectRef, resource: Resource, meta: Json) -> str | None:
-        """A claim that the garbage collector would delete along with the object."""
+    async def data_under(self, ref: ObjectRef, resource: Resource, meta: Json) -> str | None:
+        """Data that the garbage collector would delete along with the object."""
         if ref.group_kind == kinds.STATEFUL_SET:
             # Its controller may not have linked the claims to it yet.
             spec = dig(await self._get(resource, ref.namespace, ref.name, whole=True), "spec")
             policy = dig(spec, "persistentVolumeClaimRetentionPolicy", "whenDeleted")
             if policy == "Delete" and maps(spec, "volumeClaimTemplates"):
                 return "its volume claims"
-        holders, gap = await self._once(ref.namespace, lambda: self._claim_holders(ref.namespace))
+        owned, gap = await self._once(ref.namespace, lambda: self._owned_data(ref.namespace))
+        for item in sorted(owned.get(meta["uid"], ()), key=lambda r: r.group_kind in CONTAINERS):
+            if item.group_kind not in CONTAINERS:
+                return str(item)
+            after = Inspector(self._run, {*self._going, meta["uid"]}, self._leaving)
+            if found := await after.occupants(item):
+                return f"{item}, which holds {found[0].ref},"
         # Built-in kinds own claims in known ways; an operator's resource may own anything.
-        if gap and meta["uid"] not in holders and not is_builtin(ref.group):
+        if gap and not is_builtin(ref.group):
             raise UnknownError(gap)
-        return holders.get(meta["uid"])
+        return None
 
-    async def occupant(self, ref: ObjectRef, *, protected_only: bool) -> str | None:
-        """An object in a Namespace, or of a CRD, that must not go with it."""
-        found: list[str] = []
+    async def occupants(self, ref: ObjectRef) -> list[Occupant]:
+        """What a Namespace or CRD holds that is protected, is data or is others'."""
+        found: list[Occupant] = []
         namespace = ref.name if ref.group_kind == kinds.NAMESPACE else ""
 
         async def search(resource: Resource) -> None:
             for meta in await self._list(resource, namespace):
-                item = ObjectRef(
-                    resource.group, resource.kind, meta.get("namespace", ""), meta["name"]
-                )
-                if meta["uid"] in self._going:
-                    continue
-                if protected := protection(meta):
-                    found.append(f"{item}, which is marked {protected}")
-                elif not protected_only and (
-                    is_data(item, meta) or await self._is_others(item, meta)
+                item = Occupant(_ref(resource, meta), meta)
+                if meta["uid"] not in self._going and (
+                    protection(meta) or is_data(*item) or await self._is_others(*item)
                 ):
-                    found.append(str(item))
+                    found.append(item)
 
         resources = await (self._kinds_in_namespaces() if namespace else self._kind_of(ref))
         await each(resources, search, self._run.concurrency)
-        if len(found) > 1:
-            return f"{min(found)} and {len(found) - 1} more"
-        return found[0] if found else None
+        return sorted(found, key=lambda item: item.ref)
 
     async def _kinds_in_namespaces(self) -> list[Resource]:
         discovery = await self._discovery()
@@ -152,31 +160,43 @@ class Inspector:
                 return False
         return bool(references)
 
-    async def _claim_holders(self, namespace: str) -> tuple[dict[str, str], str]:
-        """The claims' owners and their owners, by UID; and what could not be read, if anything."""
-        holders: dict[str, str] = {}
+    async def _owned_data(self, namespace: str) -> tuple[dict[str, set[ObjectRef]], str]:
+        """By UID, the data, Namespaces and CRDs that an object owns, however indirectly.
+
+        With that comes what could not be read, if anything.
+        """
+        owned: dict[str, set[ObjectRef]] = defaultdict(set)
         gap = ""
 
-        async def climb(meta: Json, claim: str) -> None:
-            nonlocal gap
+        async def climb(meta: Json, item: ObjectRef) -> None:
             for reference in maps(meta, "ownerReferences"):
-                if reference["uid"] not in holders:
-                    holders[reference["uid"]] = claim
-                    try:
-                        await climb(await self._owner(reference, meta) or {}, claim)
-                    except UnknownError as error:
-                        gap = str(error)
+                if item not in owned[reference["uid"]]:
+                    owned[reference["uid"]].add(item)
+                    await climb(await self._owner(reference, meta) or {}, item)
 
-        try:
-            claims = await self._list(_CLAIMS, namespace)
-        except UnknownError as error:
-            return {}, str(error)
-        await each(
-            claims,
-            lambda meta: climb(meta, str(ObjectRef(*kinds.CLAIM, meta["namespace"], meta["name"]))),
-            self._run.concurrency,
-        )
-        return holders, gap
+        async def search(resource: Resource) -> None:
+            nonlocal gap
+            try:
+                found = await self._list(resource, namespace)
+            except UnknownError as error:
+                # Most users may not read Cluster API's kinds, and must still be able to prune.
+                gap = str(error) if is_builtin(resource.group) else gap
+                return
+            for meta in found:
+                try:
+                    await climb(meta, _ref(resource, meta))
+                except UnknownError as error:
+                    gap = str(error)
+
+        # Only a cluster-wide object can own another.
+        resources = [
+            resource
+            for resource in (await self._discovery()).resources()
+            if (resource.namespaced or not namespace)
+            and (_is_data_kind(key := (resource.group, resource.kind)) or key in CONTAINERS)
+        ]
+        await each(resources, search, self._run.concurrency)
+        return owned, gap
 
     async def _owner(self, reference: Json, dependent: Json) -> Json | None:
         async def read() -> Json | None:
@@ -199,7 +219,9 @@ class Inspector:
         try:
             listing = await self._run.client.list(resource, namespace, metadata_only=True)
         except ApiError as error:
-            raise UnknownError(f"{resource.plural} cannot be listed: {error.reason}") from None
+            raise UnknownError(
+                f"{resource.plural} cannot be listed: {error.reason or error.status}"
+            ) from None
         return [item["metadata"] for item in listing.items]
 
     async def _get(
@@ -208,7 +230,9 @@ class Inspector:
         try:
             return await self._run.client.get(resource, namespace, name, metadata_only=not whole)
         except ApiError as error:
-            raise UnknownError(f"{resource.kind} {name} cannot be read: {error.reason}") from None
+            raise UnknownError(
+                f"{resource.kind} {name} cannot be read: {error.reason or error.status}"
+            ) from None
 
     async def _once(self, key: object, ask: Callable[[], Awaitable[_T]]) -> _T:
         async with self._asking.setdefault(key, asyncio.Lock()):

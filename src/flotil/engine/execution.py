@@ -123,10 +123,13 @@ class Execution:
                     await self._make_home()
                 run.phase = "taking the lock"
                 await lock.acquire()
-        except (asyncio.CancelledError, DeadlineError):
+        except (asyncio.CancelledError, DeadlineError) as error:
+            obstacle = lock.obstacle
             with contextlib.suppress(ClusterError, TimeoutError):
                 async with asyncio.timeout(_CLEAN_UP):
                     await lock.release_if_taken()
+            if obstacle and isinstance(error, DeadlineError):
+                raise obstacle from None
             raise
         run.lock = lock
         return lock
@@ -174,7 +177,9 @@ class Execution:
                 lock.header = self._header()
                 await lock.release(remove=over)
         except (ClusterError, TimeoutError) as error:
-            if not going and not (lost and isinstance(error, LockError)):
+            if lock.obstacle:
+                run.report.failed(lock.obstacle)
+            elif not going and not (lost and isinstance(error, LockError)):
                 cause = error if isinstance(error, ClusterError) else "no answer"
                 message = f"the outcome of this run could not be recorded: {cause}"
                 remedy = "Run it again. Everything that it created is in the inventory."

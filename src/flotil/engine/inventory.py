@@ -17,6 +17,7 @@ from flotil._version import __version__
 from flotil.engine.entries import Entries, decode, encode
 from flotil.engine.errors import InventoryError
 from flotil.engine.marks import BundleId, annotations_of
+from flotil.engine.rejections import webhook_is_down
 from flotil.kube import ApiError, Client, Resource
 from flotil.manifests import Json
 
@@ -233,6 +234,13 @@ class Store:
         await asyncio.gather(*deletes, return_exceptions=True)
 
     def _refused(self, verb: str, error: ApiError) -> InventoryError:
+        if webhook_is_down(error):
+            return self._error(
+                f"cannot be {verb}: {error.message}",
+                remedy="Bring up that webhook's backend, or delete its configuration. For good, "
+                f"have its objectSelector leave out objects labelled {ROLE}.",
+                retryable=True,
+            )
         remedy = (
             "flotil needs to get, list, create, patch and delete ConfigMaps in that namespace. "
             "Choose another with -n."
@@ -241,9 +249,14 @@ class Store:
             f"cannot be {verb}: {error.message}", remedy=remedy if error.status == 403 else ""
         )
 
-    def _error(self, problem: str, *, remedy: str = "") -> InventoryError:
+    def _error(self, problem: str, *, remedy: str = "", retryable: bool = False) -> InventoryError:
         where = f"ConfigMap/{self._me.namespace}/{self._me.inventory}"
-        return InventoryError(self._client.name, f"the inventory {where} {problem}", remedy=remedy)
+        return InventoryError(
+            self._client.name,
+            f"the inventory {where} {problem}",
+            remedy=remedy,
+            retryable=retryable,
+        )
 
 
 def _without_nulls(value: Json) -> Json:

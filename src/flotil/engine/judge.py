@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from flotil.engine import kinds
 from flotil.engine.changes import Action
-from flotil.engine.contents import Inspector, UnknownError, is_data
+from flotil.engine.contents import CONTAINERS, Inspector, Occupant, UnknownError, is_data
 from flotil.engine.entries import Entry
 from flotil.engine.marks import BundleId, owners_of
 from flotil.engine.ownership import why_not_deletable
@@ -18,7 +18,6 @@ from flotil.engine.run import Run
 from flotil.kube import Resource
 from flotil.manifests import Json, ObjectRef
 
-CONTAINERS = (kinds.NAMESPACE, kinds.CRD)
 _OVERRIDE = "--delete-data deletes it"
 _BUDGET_FLOOR = 10
 
@@ -67,10 +66,6 @@ class Judge:
         self._going: set[str] = set()
         self._leaving: set[tuple[str, str]] = set()
         self._inspectors: dict[Run, Inspector] = {}
-
-    @property
-    def any_going(self) -> bool:
-        return bool(self._going)
 
     def look_again(self) -> None:
         self._inspectors.clear()
@@ -122,9 +117,9 @@ class Judge:
         if is_data(ref, live):
             return f"it holds data ({_OVERRIDE})"
         try:
-            claim = await self._inspector(site or self._run).claim_under(ref, resource, live)
+            claim = await self._inspector(site or self._run).data_under(ref, resource, live)
         except UnknownError as error:
-            return f"it may own volume claims, and {error} ({_OVERRIDE})"
+            return f"it may own data, and {error} ({_OVERRIDE})"
         return claim and f"{claim} would go with it ({_OVERRIDE})"
 
     def _inspector(self, site: Run) -> Inspector:
@@ -147,7 +142,21 @@ class Judge:
             return None
         allowed = self._run.options.delete_data
         try:
-            occupant = await self._inspector(site).occupant(ref, protected_only=allowed)
+            found = await self._inspector(site).occupants(ref)
         except UnknownError as error:
-            return None if allowed else f"its contents are unknown, as {error} ({_OVERRIDE})"
-        return occupant and f"it holds {occupant}" + ("" if allowed else f" ({_OVERRIDE})")
+            removal.reason = f"its contents are unknown, as {error}"
+            return None if allowed else f"{removal.reason} ({_OVERRIDE})"
+        for item in found:
+            if protected := protection(item.meta):
+                return f"it holds {item.ref}, which is marked {protected}"
+        if found and not allowed:
+            return f"it holds {_summary(found)} ({_OVERRIDE})"
+        removal.reason = f"{_summary(found)} will go with it" if found else ""
+        removal.takes_along = sum(not is_data(*item) for item in found)
+        return None
+
+
+def _summary(found: list[Occupant]) -> str:
+    text = str(found[0].ref) + (f" and {len(found) - 1} more" if len(found) > 1 else "")
+    bundles = sorted({str(mark) for item in found for mark in owners_of(item.meta).values()})
+    return f"{text} (of {' and '.join(bundles)})" if bundles else text

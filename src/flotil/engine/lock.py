@@ -16,7 +16,7 @@ from collections.abc import AsyncIterator, Callable
 import msgspec
 
 from flotil.engine.entries import Entries
-from flotil.engine.errors import LockError
+from flotil.engine.errors import InventoryError, LockError
 from flotil.engine.inventory import ContendedError, Inventory, Store
 from flotil.errors import ClusterError
 from flotil.manifests import Json
@@ -67,13 +67,18 @@ class Lock:
         self._renewals = 0
         self._renewed = (0.0, 0.0)
         self._lost = False
+        self.obstacle: InventoryError | None = None
+        """The webhook that has kept the last write from going through, if one has."""
         self._save = asyncio.Event()
 
     async def acquire(self) -> None:
         """Take the lock and record intent in one write. Raises ContendedError if beaten to it."""
-        started = time.monotonic(), time.time()
-        self._stored = await self._write(self._next_value())
-        self._renewed = started
+        while True:
+            started = time.monotonic(), time.time()
+            async with self._unless_obstructed():
+                self._stored = await self._write(self._next_value())
+                self._renewed = started
+                return
 
     def check(self) -> None:
         """Call before each write. The wall clock counts too, as it runs while a laptop sleeps."""
@@ -106,11 +111,9 @@ class Lock:
         """
         while True:
             try:
-                if remove:
-                    await self._store.remove(self._stored)
-                else:
-                    await self._write(None)
-                return
+                async with self._unless_obstructed():
+                    await (self._store.remove(self._stored) if remove else self._write(None))
+                    return
             except ContendedError:
                 await self._catch_up()
 
@@ -123,10 +126,11 @@ class Lock:
     async def _keep_renewing(self, hold: asyncio.Timeout) -> None:
         while not self._lost:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._save.wait(), RENEW)
+                await asyncio.wait_for(self._save.wait(), 0 if self.obstacle else RENEW)
             # The hold runs out by itself if the cluster stays away.
             with contextlib.suppress(ClusterError):
-                await self._renew()
+                async with self._unless_obstructed():
+                    await self._renew()
             if hold.expired():
                 return
             remaining = 0 if self._lost else self._renewed[0] + HOLD - time.monotonic()
@@ -148,6 +152,21 @@ class Lock:
             else:
                 self._renewed = started
                 return
+
+    @contextlib.asynccontextmanager
+    async def _unless_obstructed(self) -> AsyncIterator[None]:
+        """Pause instead of failing while a webhook that covers the inventory is down."""
+        self.obstacle, before = None, self.obstacle
+        try:
+            yield
+        except asyncio.CancelledError:
+            self.obstacle = before
+            raise
+        except InventoryError as error:
+            if not error.retryable:
+                raise
+            self.obstacle = error
+            await asyncio.sleep(_POLL)
 
     async def _write(self, value: str | None) -> Inventory:
         return await self._store.write(self._stored, self._entries, self.header, value)

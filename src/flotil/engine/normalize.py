@@ -6,13 +6,26 @@ import copy
 
 from flotil.engine.dependencies import DEPENDS_ON
 from flotil.engine.diff import SERVER_METADATA
-from flotil.engine.kinds import API_SERVICE, CLUSTER_ROLE, CRD, SECRET, WEBHOOKS
+from flotil.engine.kinds import (
+    API_SERVICE,
+    CLAIM,
+    CLUSTER_ROLE,
+    CRD,
+    POD_TEMPLATES,
+    SECRET,
+    SERVICE,
+    WEBHOOKS,
+)
 from flotil.engine.marks import annotations_of, is_bookkeeping
 from flotil.errors import InputError
 from flotil.manifests import Json, Manifest, ObjectRef, dig, maps
 
 # Nothing, or the encoded line break that generators write where the field used to be required.
 _NO_BUNDLE = (None, "", "Cg==")
+_CONTROLLERS_NOTES = (
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+)
 _INJECTORS = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
 
 
@@ -24,7 +37,9 @@ def normalize(ref: ObjectRef, manifest: Manifest, *, shared: bool) -> Json:
         handling = key == DEPENDS_ON or (
             key.startswith("flotil.dev/") and key != "flotil.dev/policy"
         )
-        return not is_bookkeeping(key) and not (shared and handling)
+        return (
+            not is_bookkeeping(key) and key not in _CONTROLLERS_NOTES and not (shared and handling)
+        )
 
     # A manifest exported from a cluster carries that cluster's bookkeeping.
     meta = {k: v for k, v in manifest.body["metadata"].items() if k not in SERVER_METADATA}
@@ -36,11 +51,47 @@ def normalize(ref: ObjectRef, manifest: Manifest, *, shared: bool) -> Json:
         _fold_string_data(ref, body, manifest)
     elif ref.group_kind == CLUSTER_ROLE and body.get("aggregationRule"):
         body.pop("rules", None)
+    elif ref.group_kind in (CLAIM, SERVICE):
+        body = _without_placeholders(body)
+    elif ref.group_kind in POD_TEMPLATES:
+        body = _without_shadowed_variables(body, POD_TEMPLATES[ref.group_kind])
     elif any(_is_injected(body, holder) for holder in ca_holders(ref, body).values()):
         body = copy.deepcopy(body)
         for holder in ca_holders(ref, body).values():
             if _is_injected(body, holder):
                 del holder["caBundle"]
+    return body
+
+
+def _without_placeholders(body: Json) -> Json:
+    """An empty value for what the cluster allocates would ask for the allocation to be undone."""
+    body = copy.deepcopy(body)
+    for holder in (body.get("spec"), *maps(body, "spec", "ports")):
+        for key in ("volumeName", "clusterIP", "nodePort"):
+            if isinstance(holder, dict) and not holder.get(key):
+                holder.pop(key, None)
+    return body
+
+
+def _without_shadowed_variables(body: Json, template: tuple[str, ...]) -> Json:
+    """Of variables with one name a container gets the last, but server-side apply refuses them."""
+
+    def containers(obj: Json) -> list[Json]:
+        pod = dig(obj, *template, "spec")
+        return maps(pod, "initContainers") + maps(pod, "containers")
+
+    def shadowed(container: Json) -> list[Json]:
+        env = maps(container, "env")
+        last = {str(variable.get("name")): variable for variable in env}
+        earlier = [variable for variable in env if last[str(variable.get("name"))] is not variable]
+        # One that another variable expands is not dead.
+        return [variable for variable in earlier if f"$({variable.get('name')})" not in str(env)]
+
+    if any(map(shadowed, containers(body))):
+        body = copy.deepcopy(body)
+        for container in containers(body):
+            if dead := set(map(id, shadowed(container))):
+                container["env"] = [item for item in container["env"] if id(item) not in dead]
     return body
 
 

@@ -135,6 +135,11 @@ class _Planner:
 
     def _conclude(self, step: Step) -> None:
         run, live = self._run, step.live or {}
+        # The default account is taken unasked only if that overwrites nothing that someone set.
+        unasked = step.standing is Standing.OURS and step.ref not in self._scene.entries
+        overwrites = step.action is Action.UPDATE and any(f.op != "add" for f in step.fields)
+        if unasked and overwrites and not (run.me.has_marked(live) or run.options.adopt):
+            step.standing = Standing.FOREIGN
         if step.standing is Standing.FOREIGN:
             step.block(ownership_error(run, step))
         elif step.standing is Standing.ADOPTABLE:
@@ -178,9 +183,9 @@ class _Planner:
         if options.confirmed is not None and (news := _unconfirmed(options.confirmed, removals)):
             message = f"the plan has changed since it was confirmed: it would now {news}"
             refusals.append(PlanChangedError(run.cluster, message, remedy="Run it again."))
-        deleted = [removal.beyond for removal in removals if removal.action is Action.DELETE]
-        beyond = sum(deleted)
-        own = 0 if options.destroy else len(deleted) - beyond
+        deleted = [removal for removal in removals if removal.action is Action.DELETE]
+        beyond = sum(removal.beyond + removal.takes_along for removal in deleted)
+        own = 0 if options.destroy else sum(not removal.beyond for removal in deleted)
         existing = sum(ref in self._observed for ref in scene.entries)
         if over_budget(own + beyond, existing) and not options.allow_mass_delete:
             parts = [f"{own} of the {existing} objects of bundle {run.me}"] * bool(own)

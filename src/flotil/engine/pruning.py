@@ -10,7 +10,7 @@ from flotil.engine import kinds
 from flotil.engine.bodies import preconditions
 from flotil.engine.changes import Action
 from flotil.engine.entries import Entries
-from flotil.engine.judge import CONTAINERS, Judge
+from flotil.engine.judge import Judge
 from flotil.engine.marks import SHARED_CONTENT, SHARED_MANAGER, BundleId
 from flotil.engine.merging import merge_patches
 from flotil.engine.order import Tier, tier
@@ -97,10 +97,8 @@ class Pruner:
             removal.site.report.skipped(removal.ref, "nothing is deleted after a failure")
 
     async def _remove(self, removal: Removal) -> None:
-        # What the plan keeps stays, except a Namespace or CRD that earlier waves have emptied.
-        emptied = removal.ref.group_kind in CONTAINERS and self._judge.any_going
-        due = removal.action is Action.DELETE or (removal.action is Action.KEEP and emptied)
-        if due and not removal.error:
+        # What the plan deletes is judged again; what it keeps stays, even if it could go by now.
+        if removal.action is Action.DELETE and not removal.error:
             await self._judge.judge(removal)
         await self._try(removal, self._act)
         if removal.error:

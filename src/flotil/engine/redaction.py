@@ -28,7 +28,7 @@ _HARMLESS = re.compile(
             r'failed calling webhook "[-\w.]+"',
             r'admission webhook "[-\w.]+" denied the request',
             r"ValidatingAdmissionPolicy '[-\w.]+' with binding '[-\w.]+' denied request",
-            r"(?<= )\.[A-Za-z.]+: field not declared in schema",
+            r"((?<= )\.[A-Za-z.]+: )?field not declared in schema",
         )
     )
 )

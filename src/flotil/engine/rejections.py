@@ -44,6 +44,27 @@ def wants_what_is_taken(error: ApiError) -> bool:
     return any("already allocated" in cause.message for cause in error.causes)
 
 
+def stale_default(body: Json, error: ApiError) -> Json | None:
+    """The patch that changes a workload's strategy, if its defaulted `rollingUpdate` is in the way.
+
+    Nobody manages a default, so no apply can remove it.
+    """
+    for key in ("strategy", "updateStrategy"):
+        declared = dig(body, "spec", key)
+        in_the_way = [cause.field for cause in error.causes] == [f"spec.{key}.rollingUpdate"]
+        if in_the_way and dig(declared, "type") and not dig(declared, "rollingUpdate"):
+            return {"spec": {key: {"type": declared["type"], "rollingUpdate": None}}}
+    return None
+
+
+def remedy_for(error: ApiError) -> str:
+    if wants_what_is_taken(error):
+        return "If an object that is no longer declared holds it, pass --prune-first KIND/NAME."
+    if "duplicate entries for key" in error.message:
+        return "Remove the repeated list item: server-side apply needs each to be distinct."
+    return ""
+
+
 def clashes_only_with(live: Json, error: ApiError) -> bool:
     """Whether a dry-run creation failed only because the object to be replaced is still there."""
     if error.reason == "AlreadyExists":

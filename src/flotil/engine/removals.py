@@ -33,6 +33,8 @@ class Removal:
     """Clear its finalizers once it is deleted."""
     beyond: bool = False
     """The inventory does not list it. A deletion group found it, and its entry is made up."""
+    takes_along: int = 0
+    """How many of others' objects go with this Namespace or CRD."""
     let_go: str = ""
     """Why it is to be released, whatever its policy."""
     hook: Json = field(default_factory=dict, repr=False)

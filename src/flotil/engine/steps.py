@@ -107,7 +107,8 @@ def take_stock(
         fallback=target.settings.policy == "fallback",
         adopt=run.options.adopt,
         evicted=run.options.evicted,
-        own_namespace=bool(namespace and namespace.standing is Standing.OURS),
+        own_namespace=bool(namespace and namespace.standing is Standing.OURS)
+        or (run.options.create_namespace and step.ref.namespace == run.me.namespace),
     )
     step.live, step.standing = live, standing(claim, live, entry, run.me)
     step.action = _ACTIONS.get(step.standing, Action.UPDATE)

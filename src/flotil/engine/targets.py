@@ -85,6 +85,8 @@ def fit(
     needs = find_needs(placed, {ref for ref in placed if settings[ref].policy == "ignore"})
     targets = {}
     for ref, manifest in placed.items():
+        if settings[ref].policy != "ignore":
+            _check_helm_hook(run, ref, manifest)
         body = normalize(ref, manifest, shared=settings[ref].shared)
         targets[ref] = Target(
             ref=ref,
@@ -97,6 +99,18 @@ def fit(
             shared_digest=digest(body) if settings[ref].shared else "",
         )
     return targets
+
+
+def _check_helm_hook(run: Run, ref: ObjectRef, manifest: Manifest) -> None:
+    """`helm template` prints hooks with the rest, and one meant for uninstalling may do harm."""
+    hooks = annotations_of(manifest.body["metadata"]).get("helm.sh/hook", "").replace(" ", "")
+    if hooks and all(hook.endswith(("-delete", "-rollback")) for hook in hooks.split(",")):
+        raise InputError(
+            f"{manifest.origin}: {ref} is a Helm {hooks} hook, which applying would run now",
+            remedy="Render the chart with `helm template --no-hooks`.",
+        )
+    if hooks:
+        run.report.warn("Helm hooks are applied as ordinary objects; --no-hooks leaves them out")
 
 
 def _expires(ref: ObjectRef, body: Json) -> bool:

@@ -21,6 +21,7 @@ from flotil.engine.managed import content_fields
 from flotil.engine.merging import merge_patches
 from flotil.engine.ownership import Standing, other_owners
 from flotil.engine.policy import protection
+from flotil.engine.rejections import stale_default
 from flotil.engine.run import Run
 from flotil.engine.sending import send
 from flotil.engine.steps import Step, ownership_error, take_stock
@@ -57,7 +58,9 @@ class Writer:
             try:
                 return await self._write_once(step)
             except ApiError as error:
-                if not is_conflict(error) and (error.status != 404 or step.live is None):
+                if step.live and (patch := stale_default(step.target.body, error)):
+                    await self._clear_default(step, patch | {"metadata": preconditions(step.live)})
+                elif not is_conflict(error) and (error.status != 404 or step.live is None):
                     raise
                 await self._look_again(step)
                 if error.status == 404 and step.live is not None:
@@ -117,6 +120,13 @@ class Writer:
             brief = not has_readiness(*step.ref.group_kind)
             return await send(run, step, body, live, metadata_only=brief)
 
+    async def _clear_default(self, step: Step, patch: Json) -> None:
+        try:
+            await self._patch(step, patch, step.manager(self._run.me))
+        except ApiError as error:
+            if not is_conflict(error):
+                raise
+
     def _needs_handover(self, step: Step) -> bool:
         return step.standing is Standing.ADOPTABLE or (
             step.target.settings.strategy == "apply" and bool(self._absorbed(step, step.live or {}))
@@ -164,7 +174,7 @@ class Writer:
             return
         take_stock(run, step, live, self._entries.get(ref), self._steps)
         if step.standing is Standing.FOREIGN:
-            if open_minded:
+            if (open_minded or planned is Action.ADOPT) and not run.me.has_marked(live):
                 self._entries.pop(ref, None)
             raise ownership_error(run, step)
         if step.standing is Standing.OURS and planned is not Action.PROPOSE:
@@ -180,10 +190,15 @@ class Writer:
             step.target.resource, step.ref.namespace, step.ref.name, metadata_only=metadata_only
         )
 
-    async def _patch(self, step: Step, patch: Json) -> Json:
+    async def _patch(self, step: Step, patch: Json, manager: str = "flotil") -> Json:
         run, ref = self._run, step.ref
         assert step.target.resource is not None
         async with run.writing(step.ref):
             return await run.client.patch(
-                step.target.resource, ref.namespace, ref.name, patch, warn=run.warn_about(ref)
+                step.target.resource,
+                ref.namespace,
+                ref.name,
+                patch,
+                manager=manager,
+                warn=run.warn_about(ref),
             )
