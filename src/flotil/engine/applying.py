@@ -84,6 +84,8 @@ class Applier:
     async def run_hooks(self) -> None:
         """Apply `patchAfterDeployment` to the objects that this run wrote."""
         self._run.phase = "patching deployed objects"
+        if self._hooked:
+            self._run.report.progress(self._run.phase)
         await each(self._hooked, self._run_hook, self._run.concurrency)
 
     async def _run_hook(self, step: Step) -> None:

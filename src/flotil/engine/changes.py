@@ -29,7 +29,7 @@ class Action(StrEnum):
     CREATE = "create"
     UPDATE = "update"
     SKIP = "skip"
-    """Declared, but left as it is: by its policy, or because it has opted out."""
+    """Declared, but left as it is: by its policy, because it opted out, or as another's."""
     UNCHANGED = "unchanged"
 
 

@@ -141,7 +141,8 @@ class _Planner:
         if unasked and overwrites and not (run.me.has_marked(live) or run.options.adopt):
             step.standing = Standing.FOREIGN
         if step.standing is Standing.FOREIGN:
-            step.block(ownership_error(run, step))
+            step.block(error := ownership_error(run, step))
+            step.action, step.reason = Action.SKIP, f"it {error.detail}"
         elif step.standing is Standing.ADOPTABLE:
             for caution in adoption.cautions(live, run.me):
                 run.report.warn(caution)

@@ -76,6 +76,7 @@ class Pruner:
         hooked = [r for wave in waves for r in wave if r.hook and r.action is Action.DELETE]
         if hooked and not run.report.errors:
             run.phase = "running delete hooks"
+            run.report.progress(run.phase)
             await each(hooked, lambda removal: self._try(removal, self._run_hook), run.concurrency)
         failed = any(removal.error for removal in hooked)
         for wave in waves:
