@@ -26,7 +26,8 @@ async def scale(kube, manifest, replicas):
 
 
 async def test_an_unchanged_run_reads_one_list_a_kind_and_makes_no_dry_run(app, kube):
-    manifests = [*o.config_maps(40), o.deployment("a"), o.deployment("b"), o.secret("s", k="v")]
+    secrets = [o.secret(f"s-{index}", k="v") for index in range(20)]
+    manifests = [*o.config_maps(40), o.deployment("a"), o.deployment("b"), *secrets]
     await app.apply(*manifests)
     async with kube.audit() as requests:
         await app.apply(*manifests, wait=False)

@@ -5,6 +5,7 @@ entries are folded into ours first, and the apply that follows drops what the ma
 Hand edits (`kubectl edit`, `rollout restart`) and controllers keep what is theirs.
 """
 
+import shlex
 from collections.abc import Container
 
 from flotil.engine.managed import content_fields, fields_of, minus, union
@@ -15,6 +16,7 @@ from flotil.engine.marks import (
     SHARED_CONTENT,
     SHARED_MANAGER,
     BundleId,
+    annotations_of,
     owners_of,
 )
 from flotil.engine.ownership import TOOLS, tool_claims
@@ -103,8 +105,12 @@ def erased_claims(meta: Json, declared: Json, evicted: Container[str]) -> Json:
 
 def cautions(meta: Json, me: BundleId) -> list[str]:
     """Where a previous owner would still act on an object once it is adopted."""
-    found = [f"{tool.name} {name} {tool.caution}." for tool, name in tool_claims(meta, me)][:1]
-    if not found and KPT_OWNER not in (meta.get("annotations") or {}):
+    home = annotations_of(meta).get("meta.helm.sh/release-namespace", "NAMESPACE")
+    found = []
+    for tool, name in tool_claims(meta, me):
+        caution = tool.caution.format(name=shlex.quote(name), namespace=shlex.quote(home))
+        found.append(f"{tool.name} {name} {caution}.")
+    if not found and KPT_OWNER not in annotations_of(meta):
         managers = {entry.get("manager", "") for entry in maps(meta, "managedFields")}
         if any(manager.startswith("argocd-") for manager in managers):
             found.append(next(f"An {t.name} {t.caution}." for t in TOOLS if "Argo" in t.name))

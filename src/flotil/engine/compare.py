@@ -44,14 +44,19 @@ class Comparer:
             if error.status != 409:  # The object that it will follow is still terminating.
                 self._note_rejection(step, error)
 
-    async def compare(self, step: Step, entry: Entry | None, served: Resource) -> None:
-        """Find the step's fields, and whether it writes at all. `served` can be read now."""
+    async def compare(
+        self, step: Step, entry: Entry | None, served: Resource, known: Json | None
+    ) -> None:
+        """Find the step's fields, and whether it writes at all.
+
+        `served` can be read now. `known` is the whole object, if that has been read already.
+        """
         run, ref, target = self._run, step.ref, step.target
         assert step.live is not None
         step.autoscaled = await self._is_autoscaled(step, step.live)
         for tries_left in reversed(range(_TRIES)):
             try:
-                live = await run.client.get(served, ref.namespace, ref.name)
+                live, known = known or await run.client.get(served, ref.namespace, ref.name), None
             except ApiError as error:
                 return step.block(apply_error(run, step, error))
             if live is None or live["metadata"]["uid"] != step.live["uid"]:

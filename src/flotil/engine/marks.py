@@ -7,7 +7,7 @@ import base64
 import hashlib
 import json
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from flotil.manifests import Json
@@ -123,12 +123,12 @@ def is_bookkeeping(key: str) -> bool:
 
 def owners_of(meta: Json) -> dict[str, Mark]:
     """The bundles that have marked an object, by key. Half a mark still counts."""
-    keys = {
-        key for key in (*labels_of(meta), *annotations_of(meta)) if key.startswith(OWNER_PREFIX)
-    }
-    return {key: _read_mark(key, annotations_of(meta).get(key, "")) for key in sorted(keys)}
+    annotations = annotations_of(meta)
+    keys = [key for key in labels_of(meta) | annotations if key.startswith(OWNER_PREFIX)]
+    return {key: _read_mark(key, annotations.get(key, "")) for key in sorted(keys)}
 
 
+@lru_cache(maxsize=256)
 def _read_mark(key: str, text: str) -> Mark:
     try:
         stored = json.loads(text)

@@ -1,6 +1,7 @@
 """Read the metadata of many objects in few requests."""
 
-from collections import defaultdict
+import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
 from typing import TypeAlias
 
@@ -73,3 +74,19 @@ async def _read_metadata(
 
     await each(groups.values(), read, run.concurrency)
     return observed
+
+
+async def read_whole(run: Run, wanted: Mapping[ObjectRef, Resource]) -> dict[ObjectRef, Json]:
+    """Those of our objects, whole, for which one list saves many requests."""
+    found: dict[ObjectRef, Json] = {}
+    counts = Counter((resource, ref.namespace) for ref, resource in wanted.items())
+
+    async def read(where: tuple[Resource, str]) -> None:
+        with contextlib.suppress(ApiError):
+            listing = await run.client.list(*where, labels=run.me.key)
+            found.update(
+                (ref, obj) for obj in listing.items if (ref := ObjectRef.of(obj)) in wanted
+            )
+
+    await each([where for where, count in counts.items() if count > _FEW], read, run.concurrency)
+    return found

@@ -47,7 +47,7 @@ TOOLS = (
         "meta.helm.sh/release-name",
         ("meta.helm.sh/release-namespace",),
         "still lists what it made, which `helm uninstall` would delete. "
-        "Delete the release's Secrets (owner=helm) instead",
+        "To forget it, run `kubectl delete secret -n {namespace} -l owner=helm,name={name}`",
     ),
     Tool(
         "Flux Kustomization",
@@ -197,12 +197,16 @@ def why_not_deletable(meta: Json, entry: Entry, me: BundleId) -> str | None:
     return None
 
 
+def name_owner(meta: Json, me: BundleId) -> str | None:
+    """The bundle, tool or controller that has the object, if any."""
+    controllers = (f"{owner['kind']} {owner['name']}" for owner in maps(meta, "ownerReferences"))
+    return rival(meta, me) or next(controllers, None)
+
+
 def describe_owner(meta: Json, me: BundleId) -> str:
     """Finish the sentence "<object> ..." for one that is not ours."""
-    if other := rival(meta, me):
+    if other := name_owner(meta, me):
         return f"belongs to {other}"
-    for owner in maps(meta, "ownerReferences"):
-        return f"belongs to {owner['kind']} {owner['name']}"
     managers = other_managers(meta, me.manager)
     return "exists and belongs to no bundle" + (
         f" (written by {', '.join(managers)})" if managers else ""

@@ -15,7 +15,7 @@ from flotil.engine.errors import (
 from flotil.engine.groups import check_groups
 from flotil.engine.judge import Judge, over_budget
 from flotil.engine.marks import owners_of
-from flotil.engine.observe import Observed, observe
+from flotil.engine.observe import Observed, observe, read_whole
 from flotil.engine.ownership import Standing
 from flotil.engine.removals import Removal
 from flotil.engine.run import Run
@@ -124,11 +124,15 @@ class _Planner:
             else:
                 compared = step.action is not Action.CREATE
             if compared and step.target.settings.policy != "immutable":
-                await comparer.compare(step, entries.get(step.ref), self._served[step.ref])
+                await comparer.compare(
+                    step, entries.get(step.ref), self._served[step.ref], whole.pop(step.ref, None)
+                )
             elif check_creations and step.live is None and step.ref in self._served:
                 await comparer.check_creation(step)
 
         open_steps = [step for step in self._steps.values() if step.writes]
+        updates = (step.ref for step in open_steps if step.action is Action.UPDATE)
+        whole = await read_whole(run, {ref: self._served[ref] for ref in updates})
         for definitions in (True, False):
             batch = [s for s in open_steps if (s.ref.group_kind == kinds.CRD) == definitions]
             await each(batch, settle, run.concurrency)

@@ -16,6 +16,7 @@ from flotil.engine.ownership import (
     Standing,
     awaited_owners,
     describe_owner,
+    name_owner,
     other_owners,
     standing,
 )
@@ -118,7 +119,7 @@ def take_stock(
     elif step.standing is Standing.LEFT_ALONE:
         step.reason = f"its policy is fallback, and it {describe_owner(live, run.me)}"
     elif step.standing is Standing.ADOPTABLE:
-        step.reason = f"it {describe_owner(live, run.me)}"
+        step.reason = f"from {name_owner(live, run.me) or 'no owner'}"
     elif step.standing is Standing.JOINABLE:
         step.reason = f"it is shared with {' and '.join(map(str, other_owners(live, run.me)))}"
     elif step.standing is Standing.AWAITING:
@@ -207,13 +208,16 @@ def entry_for(step: Step, old: Entry | None, me: BundleId, applied: Json | None)
         return entry
     # While an autoscaler is at work the object is compared each time, to notice when it goes.
     version = {} if step.autoscaled else applied
-    manager = step.manager(me)
+    manager, fields = step.manager(me), ""
+    if target.settings.is_plain:
+        same_version = known and known.resource_version == applied["resourceVersion"]
+        fields = (known and same_version and known.fields) or fingerprint(applied, manager)
     return replace(
         entry,
         digest=target.digest,
         resource_version=version.get("resourceVersion", ""),
         generation=version.get("generation", 0),
-        fields=fingerprint(applied, manager) if target.settings.is_plain else "",
+        fields=fields,
         replicas=holds(applied, manager, "spec", "replicas")
         and not target.settings.retain_replicas,
         outcome=entry.outcome or ("started" if target.expires else ""),

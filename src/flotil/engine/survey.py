@@ -14,7 +14,7 @@ from flotil.engine.inventory import CONFIG_MAPS, LOCK, ROLE, SUMMARY
 from flotil.engine.lock import holder_of
 from flotil.engine.managed import fingerprint, other_managers, we_hold
 from flotil.engine.marks import BundleId, annotations_of, owners_of
-from flotil.engine.observe import observe
+from flotil.engine.observe import observe, read_whole
 from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
 from flotil.engine.ownership import (
     Standing,
@@ -29,7 +29,7 @@ from flotil.engine.scene import Scene, read_scene
 from flotil.engine.steps import Step
 from flotil.engine.tasks import each
 from flotil.engine.waiting import judge_object
-from flotil.kube import ApiError, Client, Resource
+from flotil.kube import ApiError, Client
 from flotil.manifests import Json, Manifest, ObjectRef
 from flotil.readiness import Health, Verdict, has_readiness
 
@@ -134,8 +134,8 @@ class _Survey:
     async def objects(self) -> tuple[ObjectHealth, ...]:
         run, entries = self._run, self._scene.entries
         self._served, self._observed = await observe(run, self._scene, {})
-        groups = {(self._served[r], r.namespace) for r in self._observed if self._has_status(r)}
-        await each(groups, self._list_whole, run.concurrency)
+        wanted = {ref: self._served[ref] for ref in self._observed if self._has_status(ref)}
+        self._whole = await read_whole(run, wanted)
         found = {
             ref: ObjectHealth(
                 ref=ref,
@@ -156,11 +156,6 @@ class _Survey:
 
     def _has_status(self, ref: ObjectRef) -> bool:
         return has_readiness(*ref.group_kind) and ref not in self._scene.served_crds
-
-    async def _list_whole(self, where: tuple[Resource, str]) -> None:
-        with contextlib.suppress(ApiError):  # Each object is then asked for by name.
-            listing = await self._run.client.list(*where, labels=self._run.me.key)
-            self._whole.update({ObjectRef.of(item): item for item in listing.items})
 
     async def _examine(self, entry: Entry) -> ObjectHealth:
         run, ref = self._run, entry.ref
