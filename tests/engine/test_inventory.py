@@ -72,7 +72,7 @@ async def test_the_parent_is_an_applyset(app, kube):
 
 
 async def test_format_1_opens_whole(app, kube):
-    """The fixture is a bundle as it stood on a cluster, restored here as from a backup."""
+    """The fixture is a bundle as it stood on a cluster: inventory, hooks and marked objects."""
     stored = json.loads((FIXTURES / "format-1.json").read_text())
     for manifest in stored["cluster"]:
         manifest["metadata"].pop("uid", None)
@@ -81,13 +81,18 @@ async def test_format_1_opens_whole(app, kube):
 
     read = (await old.stored()).entries.values()
     assert json.loads(gzip.decompress(entries.encode(read))) == stored["entries"]
-    assert actions(await old.apply(o.config_map("settings"))) == {
-        "settings": "unchanged",
-        # These have new UIDs, so only what is declared again is taken up.
-        **dict.fromkeys(["format-1", "login", "precious", "web", "once", "data"], "forget"),
+
+    # The objects have new UIDs here. Without the old ones, their marks decide.
+    await edit_stored(old, kube, entry={"uid": ""})
+    plan = await flotil.plan_destroy("shop", app.cluster, namespace="format-1")
+    assert actions(plan) == {
+        **dict.fromkeys(["web", "login", "settings"], "delete"),
+        **dict.fromkeys(["precious", "common"], "release"),
+        **dict.fromkeys(["once", "format-1"], "forget"),
+        "data": "keep",
     }
-    await old.destroy()
-    assert await kube.is_gone(o.config_map("settings", "format-1"))
+    reasons = {change.ref.name: change.reason for change in plan.changes}
+    assert ("hook" in reasons["settings"], "format-1/blog" in reasons["common"]) == (True, True)
 
 
 async def edit_stored(app, kube, header=None, entry=None):
