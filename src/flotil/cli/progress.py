@@ -103,7 +103,12 @@ class Progress:
 
     def _with_reason(self, event: events.Applied | events.Deleted, style: Style) -> Line:
         reason = self._tally.reasons.get(self._tally.subject(event.cluster, event.ref))
-        return Line(f"{event}: {reason}", style, prose=True) if reason else Line(str(event), style)
+        if not reason:
+            return Line(str(event), style)
+        # An adoption's reason names the owner that it has just ended.
+        adopted = isinstance(event, events.Applied) and event.outcome == "adopted"
+        said = f"{event} (before: {reason})" if adopted else f"{event}: {reason}"
+        return Line(said, style, prose=True)
 
     def _failure(self, error: FlotilError) -> Line | None:
         """Name the first few failures early, since the rest of the run may take minutes."""
