@@ -148,6 +148,14 @@ def test_a_crash_shows_where_but_no_value():
     assert "hunter2" not in done.stdout + done.stderr
 
 
+def test_manifests_can_be_typed():
+    with on_terminal("render", "-f", "-") as (process, screen):
+        read_until(screen, "Ctrl-D")
+        screen.write(config_maps("typed").encode() + b"\n\x04\x04")
+        assert "name: typed" in read_until(screen)
+        assert process.wait(PATIENCE) == 0
+
+
 def test_ctrl_c_while_reading_standard_input():
     with on_terminal("render", "-f", "-") as (process, screen):
         read_until(screen, "Ctrl-D")

@@ -1,5 +1,7 @@
 """Turn flag values into the library's objects. Whatever is ambiguous is refused."""
 
+import os
+import select
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -137,6 +139,9 @@ def _source(file: str) -> Source:
         raise UsageError("-f - reads standard input, which is closed")
     if sys.stdin.isatty():
         print("Reading manifests from the terminal. End them with Ctrl-D.", file=sys.stderr)
+        # Python notices a signal that lands just before a blocking read only once that returns.
+        while os.name == "posix" and not select.select([sys.stdin], [], [], 0.2)[0]:
+            pass
     return read_stream(sys.stdin.buffer)
 
 
