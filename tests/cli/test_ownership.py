@@ -46,7 +46,7 @@ def test_an_object_is_adopted_handed_over_and_released(shop, kubectl, flotil_nam
     assert preview.stdout.endswith(": 1 to adopt, 1 warning\n")
     adopted = run("apply", *shop, "-f", "-", "--adopt", **manifests)
     assert "1 adopted" in adopted.stdout
-    assert "/a adopted (before: it belongs to Helm release old)" in adopted.stderr
+    assert "/a adopted from Helm release old" in adopted.stderr
     assert "helm uninstall" in adopted.stderr.splitlines()[-1]
 
     blog = ("--name", "blog", "-n", flotil_namespace)

@@ -6,7 +6,7 @@ import flotil
 from flotil import Action, Drift
 from flotil.engine.marks import PART_OF, owners_of
 from tests.support import objects as o
-from tests.support.harness import actions, codes, failure, unique
+from tests.support.harness import actions, codes, failure, unique, when
 
 OWN = o.config_map("own")
 
@@ -181,3 +181,21 @@ async def test_a_shared_object_is_not_replaced_under_its_other_owners(app, blog,
     for bundle in (app, blog):
         await bundle.apply(job("example.test/a"))
     assert codes(await failure(app.apply(job("example.test/b")))) == ["immutable-field"]
+
+
+@pytest.mark.parametrize("confirmed", [False, True])
+async def test_an_owner_that_becomes_the_last_deletes_unless_less_was_confirmed(
+    app, blog, kube, confirmed
+):
+    for bundle in (app, blog):
+        await bundle.apply(common())
+    plan = await flotil.plan_destroy(app.name, app.cluster, namespace=app.namespace)
+
+    def leave():
+        for verb in ("label", "annotate"):
+            kube.kubectl(verb, "configmap/common", f"{blog.id.key}-")
+
+    on_event = when(flotil.events.Planned, leave)
+    await app.destroy(confirmed=plan if confirmed else None, on_event=on_event)
+    assert await kube.is_there(common()) is confirmed
+    assert await app.listed() == ({"common"} if confirmed else set())

@@ -1,5 +1,6 @@
 """Run one command, and turn every way that it can end into a report and an exit status."""
 
+import gc
 import re
 import sys
 from typing import Any
@@ -12,6 +13,8 @@ from flotil.errors import FlotilError
 
 
 def main() -> int:
+    # A run makes many objects and few cycles, so collecting at the usual rate only costs time.
+    gc.set_threshold(50_000)
     args = sys.argv[1:]
     report = Report(Stream(sys.stdout, vital=True), Stream(sys.stderr), json=_asks_for_json(args))
 

@@ -107,7 +107,7 @@ class Progress:
             return Line(str(event), style)
         # An adoption's reason names the owner that it has just ended.
         adopted = isinstance(event, events.Applied) and event.outcome == "adopted"
-        said = f"{event} (before: {reason})" if adopted else f"{event}: {reason}"
+        said = f"{event} {reason}" if adopted else f"{event}: {reason}"
         return Line(said, style, prose=True)
 
     def _failure(self, error: FlotilError) -> Line | None:

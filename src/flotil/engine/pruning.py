@@ -138,15 +138,19 @@ class Pruner:
     async def _look_again(self, removal: Removal) -> None:
         assert removal.resource is not None
         ref = removal.ref
-        # Of two owners that leave at once, the slower one deletes.
-        protected = removal.action is Action.RELEASE and not self._judge.is_shared(removal)
+        # Of two owners that leave at once the slower deletes, unless a person agreed to less.
+        may_be_last = self._judge.is_shared(removal) and self._run.options.confirmed is None
+        protected = removal.action is Action.RELEASE and not may_be_last
         found = await removal.site.client.get(
             removal.resource, ref.namespace, ref.name, metadata_only=True
         )
         removal.live = dig(found, "metadata")
         await self._judge.judge(removal)
         if protected and removal.action is Action.DELETE:
-            removal.action, removal.reason = Action.KEEP, "it was protected when this run began"
+            removal.action, removal.reason = (
+                Action.KEEP,
+                "the plan was to release it, which is no longer due",
+            )
 
     async def _run_hook(self, removal: Removal) -> None:
         if removal.hook and removal.action is Action.DELETE:
