@@ -51,7 +51,9 @@ async def test_keep_by_rule_is_remembered_once_the_manifest_and_the_rule_are_gon
 
 
 async def test_a_rule_that_matches_nothing_is_pointed_out(app):
-    assert "matches no object" in (await app.plan(KEEP, spec=rule(policy="keep"))).warnings[0]
+    assert (
+        "matches no declared object" in (await app.plan(KEEP, spec=rule(policy="keep"))).warnings[0]
+    )
 
 
 async def test_immutable_is_created_and_deleted_but_never_updated(app, kube):
@@ -282,10 +284,11 @@ async def test_delete_hooks_run_before_any_delete_once_the_manifest_is_gone(app,
 
 
 async def test_nothing_is_deleted_if_a_hook_is_lost_or_refused(app, kube):
-    await app.apply(KEEP, X, spec=HOOKS)
+    await app.apply(KEEP, X, o.deployment("web"), spec=HOOKS)
     await kube.delete(hooks_secret(app))
     assert "hook is missing" in str((await failure(app.destroy())).errors[0])
     assert await kube.is_there(X)
+    assert await kube.is_there(o.deployment("web"))
 
     await app.apply(KEEP, X, spec=rule(patchBeforeDelete={"data": {"no spaces": "x"}}))
     assert codes(await failure(app.destroy())) == ["delete"]

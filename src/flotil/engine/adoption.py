@@ -20,6 +20,7 @@ from flotil.engine.marks import (
     owners_of,
 )
 from flotil.engine.ownership import TOOLS, tool_claims
+from flotil.engine.policy import protecting_keys
 from flotil.manifests import Json, dig, maps
 
 _DEPLOYERS = frozenset(
@@ -68,10 +69,19 @@ def absorbed(meta: Json, me: BundleId, manager: str, *, adopting: bool) -> list[
     return [entry for entry in entries if not entry.get("subresource") and is_predecessor(entry)]
 
 
+def inherited(meta: Json, old: list[Json]) -> Json:
+    """The fields of these entries, but for a mark that protects the object: that must stay."""
+    fields = fields_of(old)
+    for section, key in protecting_keys(meta):
+        fields = minus(fields, {"f:metadata": {f"f:{section}": {f"f:{key}": {}, ".": {}}}})
+    return fields
+
+
 def merged_entries(
-    entries: list[Json], old: list[Json], manager: str, api_version: str, declared: Json
+    meta: Json, old: list[Json], manager: str, api_version: str, declared: Json
 ) -> list[Json]:
-    """`entries` with the `old` ones folded into `manager`'s."""
+    """The managedFields with the `old` entries folded into `manager`'s."""
+    entries = maps(meta, "managedFields")
     ours = [e for e in entries if (e.get("manager"), e.get("operation")) == (manager, "Apply")]
     rest = []
     for entry in entries:
@@ -86,18 +96,21 @@ def merged_entries(
         "operation": "Apply",
         "apiVersion": api_version,
         "fieldsType": "FieldsV1",
-        "fieldsV1": union(fields_of([*ours, *old]), declared),
+        "fieldsV1": union(union(fields_of(ours), inherited(meta, old)), declared),
     }
     return [merged, *rest]
 
 
-def erased_claims(meta: Json, declared: Json, evicted: Container[str]) -> Json:
+def erased_claims(meta: Json, declared: Json, evicted: Container[str], *, adopting: bool) -> Json:
     """A metadata patch that removes the old owners' labels and annotations."""
+    claims, protecting = _CLAIM_KEYS if adopting else (), protecting_keys(meta)
     return {
         section: {
             key: None
             for key in meta.get(section) or {}
-            if (key in _CLAIM_KEYS or key in evicted) and key not in (declared.get(section) or {})
+            if (key in claims or key in evicted)
+            and key not in (declared.get(section) or {})
+            and (section, key) not in protecting
         }
         for section in ("labels", "annotations")
     }

@@ -5,11 +5,12 @@ its only manager. Every update names the UID and resourceVersion that it was bui
 """
 
 import copy
+import json
 from collections.abc import Container
 from typing import Any
 
-from flotil.engine import strategies
-from flotil.engine.managed import held_fields, we_hold
+from flotil.engine import adoption, strategies
+from flotil.engine.managed import held_fields, union, we_hold
 from flotil.engine.marks import (
     SHARED_CONTENT,
     BundleId,
@@ -45,13 +46,13 @@ def update_body(step: Step, me: BundleId, live: Json, evicted: Container[str]) -
     elif needs_live_content(step):
         body = copy.deepcopy(body)
     for path in settings.ignore_paths:
-        _take_live(body, live, path, add=whole)
+        _take_live(body, live, path)
     if step.autoscaled and isinstance(spec := body.get("spec"), dict):
         spec.pop("replicas", None)
         # What is being adopted may become ours in the same write.
         needed = whole or step.standing is Standing.ADOPTABLE
         if needed or we_hold(meta, me, "spec", "replicas"):
-            _take_live(body, live, "/spec/replicas", add=True)
+            _take_live(body, live, "/spec/replicas")
     marked = with_marks(body, marks_for(step, me, meta, evicted))
     return _with_meta(marked, **preconditions(meta))
 
@@ -90,22 +91,25 @@ def _with_meta(body: Json, **values: str) -> Json:
 
 
 def _keys_set_by(step: Step, me: BundleId, meta: Json) -> set[tuple[str, str]]:
-    held = held_fields(meta, step.manager(me))
+    """Our labels, annotations and finalizers, with those that adopting makes ours."""
+    manager, adopting = step.manager(me), step.standing is Standing.ADOPTABLE
+    old = adoption.absorbed(meta, me, manager, adopting=True) if adopting else []
+    held = union(held_fields(meta, manager) or {}, adoption.inherited(meta, old))
     return {
-        (section, key[2:])
-        for section in ("labels", "annotations")
+        (section, json.loads(key[2:]) if key.startswith("v:") else key[2:])
+        for section in ("labels", "annotations", "finalizers")
         for key in dig(held, "f:metadata", f"f:{section}") or ()
     }
 
 
-def _take_live(body: Json, live: Json, path: str, *, add: bool) -> None:
+def _take_live(body: Json, live: Json, path: str) -> None:
     """What the live object lacks is sent as declared, as it is on creation."""
     for location, value in locate(live, path):
         if location:
-            _put(body, live, location, value, add=add)
+            _put(body, live, location, value)
 
 
-def _put(body: Any, live: Any, location: Location, value: Any, *, add: bool) -> None:
+def _put(body: Any, live: Any, location: Location, value: Any) -> None:
     key, *rest = location
     place: Any = key
     if isinstance(key, int):
@@ -115,10 +119,10 @@ def _put(body: Any, live: Any, location: Location, value: Any, *, add: bool) -> 
         place = key if name is None else names.index(name) if name in names else len(names)
         if place >= len(names):
             return
-    elif not isinstance(body, dict) or not (add or key in body):
+    elif not isinstance(body, dict):
         return
     if not rest:
         body[place] = value
     elif isinstance(key, int) or key in body or isinstance(live[key], dict):
         below = body[place] if isinstance(key, int) else body.setdefault(key, {})
-        _put(below, live[key], tuple(rest), value, add=add)
+        _put(below, live[key], tuple(rest), value)

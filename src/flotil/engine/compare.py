@@ -108,9 +108,11 @@ class Comparer:
         final = copy.deepcopy(merged)
         if settings.strategy == "apply":
             wanted = fields_of(entry for entry in step.previewed if entry not in old)
-            remove_fields(final, fields_of(old), wanted)
+            remove_fields(final, adoption.inherited(meta, old), wanted)
         if adopting:
-            erased = adoption.erased_claims(meta, body["metadata"], run.options.evicted)
+            erased = adoption.erased_claims(
+                meta, body["metadata"], run.options.evicted, adopting=True
+            )
             final = apply_patch(final, {"metadata": erased})
         final = apply_patch(final, settings.after_deployment)
         final["metadata"]["managedFields"] = maps(live, "metadata", "managedFields")
@@ -150,10 +152,12 @@ class Comparer:
             await self._replace_or_refuse(step, live, _name_fields(fixed, step.fields))
         elif step.standing is Standing.ADOPTABLE and error.status == 422:
             # The old manager's fields may clash with ours, and they go only in the real write.
-            self._unchecked(step, error)
+            if await self._is_creatable(step, live):
+                self._unchecked(step, error)
         else:
             self._note_rejection(step, error)
-            step.blocked |= step.action is Action.PROPOSE and step.error is not None
+            # These write our mark first, which must not happen for a manifest that is refused.
+            step.blocked |= step.action in (Action.ADOPT, Action.PROPOSE) and bool(step.error)
 
     async def _replace_or_refuse(self, step: Step, live: Json, fields: str) -> None:
         ref, target, run = step.ref, step.target, self._run
@@ -163,13 +167,8 @@ class Comparer:
         if is_data(ref, live["metadata"]):
             remedy = "Undo the change."
         if target.settings.replace:
-            try:
-                body = creation_body(step, run.me)
-                del body["metadata"]["resourceVersion"]
-                await run.client.create(target.resource, ref.namespace, body, dry_run=True)
-            except ApiError as error:
-                if not rejections.clashes_only_with(live, error):
-                    return step.block(apply_error(run, step, error))
+            if not await self._is_creatable(step, live):
+                return None
             obstacle = await self._obstacle_to_replacing(step, live["metadata"])
             if obstacle is None:
                 step.action, step.reason, step.follows = Action.REPLACE, detail, True
@@ -179,6 +178,20 @@ class Comparer:
             ImmutableFieldError(run.cluster, ref, f"{detail} ({target.origin})", remedy=remedy)
         )
 
+    async def _is_creatable(self, step: Step, live: Json) -> bool:
+        """Whether the manifest is valid by itself. If not, the step is blocked."""
+        assert step.target.resource is not None
+        body = creation_body(step, self._run.me)
+        del body["metadata"]["resourceVersion"]
+        try:
+            await self._run.client.create(
+                step.target.resource, step.ref.namespace, body, dry_run=True
+            )
+        except ApiError as error:
+            if not rejections.clashes_only_with(live, error):
+                step.block(apply_error(self._run, step, error))
+        return not step.blocked
+
     async def _obstacle_to_replacing(self, step: Step, live: Json) -> str | None:
         if step.ref.group_kind in CONTAINERS:
             return "all that it holds would go with it"
@@ -186,8 +199,8 @@ class Comparer:
             return "it is not this bundle's alone"
         if protected := protection(live):
             return f"it is marked {protected}"
-        if step.target.settings.policy == "keep":
-            return "its policy is keep"
+        if step.target.settings.protected:
+            return "its manifest or a rule protects it"
         assert step.target.resource is not None
         return await self._judge.data_in(step.ref, step.target.resource, live)
 

@@ -70,7 +70,7 @@ class Execution:
 
     async def _phases(self) -> None:
         run, options = self._run, self._run.options
-        if not any(step.blocked for step in self._work.steps.values()):
+        if not any(step.error for step in self._work.steps.values()):
             await self._pruner.prune_first()
         run.phase = "applying objects"
         await self._applier.apply()

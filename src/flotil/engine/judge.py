@@ -4,7 +4,7 @@ Planning and pruning walk the same waves through the same judge, so what a previ
 keeps. The run asks again because the cluster may have changed since.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from flotil.engine import kinds
 from flotil.engine.changes import Action
@@ -60,8 +60,11 @@ def over_budget(deletions: int, existing: int) -> bool:
 class Judge:
     """Remembers, from wave to wave, what is going and what the objects that stay still need."""
 
-    def __init__(self, run: Run, in_use: Mapping[ObjectRef, str]) -> None:
+    def __init__(
+        self, run: Run, in_use: Mapping[ObjectRef, str], ignored: Container[ObjectRef] = ()
+    ) -> None:
         self._run = run
+        self._ignored = ignored
         self._held = {(run.cluster, ref): reason for ref, reason in in_use.items()}
         self._going: set[str] = set()
         self._leaving: set[tuple[str, str]] = set()
@@ -69,6 +72,22 @@ class Judge:
 
     def look_again(self) -> None:
         self._inspectors.clear()
+
+    def foresee(self, removals: Iterable[Removal]) -> None:
+        """A deletion group may put a Namespace or CRD ahead of an object that is to outlive us."""
+        for removal in removals:
+            if removal.beyond:
+                continue
+            if (
+                decide(removal.entry, removal.live, self._run.me, removal.let_go)[0]
+                is Action.RELEASE
+            ):
+                self._hold_holders(removal)
+
+    def _hold_holders(self, removal: Removal) -> None:
+        for holder in holders_of(removal.entry):
+            reason = f"it holds {removal.ref}, which stays"
+            self._held.setdefault((removal.site.cluster, holder), reason)
 
     async def judge(self, removal: Removal) -> None:
         entry, live, me = removal.entry, removal.live, self._run.me
@@ -100,8 +119,7 @@ class Judge:
             if ref.group_kind == kinds.API_SERVICE:
                 self._leaving.add((cluster, ref.name))
         elif removal.action in (Action.KEEP, Action.RELEASE) or removal.error:
-            for holder in holders_of(removal.entry):
-                hold(holder, f"it holds {ref}, which stays")
+            self._hold_holders(removal)
             if removal.action is not Action.RELEASE and not removal.beyond:
                 for need in removal.entry.needs:
                     hold(need, f"{ref} stays, and needs it")
@@ -149,6 +167,8 @@ class Judge:
         for item in found:
             if protected := protection(item.meta):
                 return f"it holds {item.ref}, which is marked {protected}"
+            if site is self._run and item.ref in self._ignored:
+                return f"it holds {item.ref}, whose policy is ignore"
         if found and not allowed:
             return f"it holds {_summary(found)} ({_OVERRIDE})"
         removal.reason = f"{_summary(found)} will go with it" if found else ""

@@ -37,7 +37,10 @@ async def make_work(
     targets = fit(run, manifests, scene.discovery, scene.entries)
     check_scope(run, targets, scene.entries)
     check_groups(run, scene.discovery, targets)
-    return await _Planner(run, scene, targets).work(check_creations)
+    # Nothing may be pruned early to make room for an object that is invalid.
+    return await _Planner(run, scene, targets).work(
+        check_creations or bool(run.options.prune_first)
+    )
 
 
 class _Planner:
@@ -69,10 +72,12 @@ class _Planner:
             # An ignored object that is listed is a removal instead: it is released.
             if ref in managed or ref not in scene.entries
         }
+        ignored = scene.ignored if run.options.destroy else self._targets.keys() - managed.keys()
+        judge = Judge(run, in_use, ignored)
         removals = await plan_removals(
-            run, scene, self._targets, steps, self._served, self._observed, Judge(run, in_use)
+            run, scene, self._targets, steps, self._served, self._observed, judge
         )
-        return Work(run, scene, steps, removals, in_use, self._refusals(removals))
+        return Work(run, scene, steps, removals, in_use, ignored, self._refusals(removals))
 
     def _first_look(self, target: Target) -> Step:
         """Settle what metadata can. What still writes after this is compared."""
@@ -152,7 +157,9 @@ class _Planner:
                 run.report.warn(caution)
         elif step.standing is Standing.AWAITING:
             run.report.warn(f"{step.ref} is shared, and {step.reason}")
-            if owners_of(live)[run.me.key].wants == step.target.shared_digest:
+            owners = owners_of(live)
+            recorded = owners[run.me.key].wants == step.target.shared_digest
+            if recorded and run.options.evicted.isdisjoint(owners):
                 step.action, step.fields = Action.UNCHANGED, ()
 
     def _in_use(self) -> dict[ObjectRef, str]:

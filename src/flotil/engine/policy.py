@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from flotil.engine.marks import annotations_of, labels_of
 from flotil.engine.merging import merge_patches
-from flotil.manifests import Json, Origin
-from flotil.spec import ObjectRule, handling_of
+from flotil.manifests import Json, ObjectRef, Origin
+from flotil.spec import ObjectRule, handling_of, selects
 
 OPT_OUT = "flotil.dev/managed"
 POLICY = "flotil.dev/policy"
@@ -19,6 +19,7 @@ DELETABLE = ("manage", "fallback", "immutable")
 _PROTECTIONS = {
     POLICY: {"keep", "ignore"},
     OPT_OUT: {"false"},
+    "configmanagement.gke.io/managed": {"disabled"},
     "helm.sh/resource-policy": {"keep"},
     "kustomize.toolkit.fluxcd.io/prune": {"disabled"},
     "kustomize.toolkit.fluxcd.io/reconcile": {"disabled"},
@@ -37,6 +38,8 @@ class Settings:
     """docs/policies.md describes each. `wait` is None where the kind's default holds."""
 
     policy: str = "manage"
+    protected: bool = False
+    """It is never to be deleted, by its policy or by a mark in its manifest."""
     strategy: str = "apply"
     shared: bool = False
     replace: bool = False
@@ -46,6 +49,10 @@ class Settings:
     on_create: dict[str, str] = field(default_factory=dict, repr=False)
     after_deployment: Json = field(default_factory=dict, repr=False)
     before_delete: Json = field(default_factory=dict, repr=False)
+
+    @property
+    def recorded_policy(self) -> str:
+        return "keep" if self.protected and self.policy in DELETABLE else self.policy
 
     @property
     def is_plain(self) -> bool:
@@ -61,7 +68,8 @@ def read_settings(body: Json, origin: Origin, rules: Sequence[ObjectRule]) -> Se
     policy = handling.policy or theirs or "manage"
     annotate = handling.annotate_before_delete
     return Settings(
-        policy="keep" if policy == "manage" and protection(body["metadata"]) else policy,
+        policy=policy,
+        protected=policy == "keep" or protection(body["metadata"]) is not None,
         strategy=handling.update_strategy or "apply",
         shared=bool(handling.shared),
         replace=bool(handling.replace),
@@ -79,12 +87,24 @@ def read_settings(body: Json, origin: Origin, rules: Sequence[ObjectRule]) -> Se
 
 def protection(meta: Json) -> str | None:
     """The annotation or label, ours or another tool's, that forbids deleting the object."""
-    for found in (annotations_of(meta), labels_of(meta)):
-        for key in found.keys() & _PROTECTIONS.keys():
-            words = (found[key] or "").lower().replace(" ", "").split(",")
-            if _PROTECTIONS[key].intersection(words):
-                return f"{key}: {found[key]}"
-    return None
+    return next((f"{key}: {meta[section][key]}" for section, key in protecting_keys(meta)), None)
+
+
+def protecting_keys(meta: Json) -> list[tuple[str, str]]:
+    """Each with its section, `annotations` or `labels`."""
+    return [
+        (section, key)
+        for section, found in (("annotations", annotations_of(meta)), ("labels", labels_of(meta)))
+        for key in sorted(found.keys() & _PROTECTIONS.keys())
+        if _PROTECTIONS[key].intersection((found[key] or "").lower().replace(" ", "").split(","))
+    ]
+
+
+def policy_by_rule(ref: ObjectRef, live: Json, rules: Sequence[ObjectRule]) -> str | None:
+    """What the rules say of an object that has no manifest any more."""
+    meta = {"name": ref.name, "namespace": ref.namespace, "labels": labels_of(live)}
+    body = {"apiVersion": f"{ref.group}/v1".lstrip("/"), "kind": ref.kind, "metadata": meta}
+    return next((r.policy for r in reversed(rules) if r.policy and selects(r.target, body)), None)
 
 
 def has_opted_out(meta: Json) -> bool:

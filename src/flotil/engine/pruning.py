@@ -9,13 +9,14 @@ from collections.abc import Awaitable, Callable
 from flotil.engine import kinds
 from flotil.engine.bodies import preconditions
 from flotil.engine.changes import Action
-from flotil.engine.entries import Entries
+from flotil.engine.entries import Entries, Entry
 from flotil.engine.judge import Judge
 from flotil.engine.marks import SHARED_CONTENT, SHARED_MANAGER, BundleId
 from flotil.engine.merging import merge_patches
 from flotil.engine.order import Tier, tier
 from flotil.engine.ownership import other_owners
 from flotil.engine.patience import patiently
+from flotil.engine.policy import POLICY, protection
 from flotil.engine.removals import BEFORE_APPLYING, Removal, is_home, removal_waves
 from flotil.engine.tasks import each
 from flotil.engine.waiting import Waiter
@@ -25,9 +26,11 @@ from flotil.kube import ApiError
 from flotil.manifests import Json, dig, maps
 
 
-def release_patch(live: Json, me: BundleId) -> Json:
+def release_patch(live: Json, me: BundleId, entry: Entry) -> Json:
     """Take our marks off an object, and our field manager unless it is shared. No field goes."""
     meta: Json = {"labels": {me.key: None}, "annotations": {me.key: None}}
+    if entry.policy == "keep" and not protection(live):
+        meta["annotations"][POLICY] = "keep"  # Once it is unlisted, nothing else would say so.
     if not other_owners(live, me):
         for section, ours in me.marks.items():
             found = (live.get(section) or {}).items()
@@ -45,7 +48,8 @@ class Pruner:
     def __init__(self, work: Work, entries: Entries) -> None:
         self._run = work.run
         self._entries = entries
-        self._judge = Judge(work.run, work.in_use)
+        self._judge = Judge(work.run, work.in_use, work.ignored)
+        self._judge.foresee(work.removals)
         ordered = removal_waves(work.run, work.removals)
         self._first = [wave for wave in ordered if wave[0].group == BEFORE_APPLYING]
         self._waves = [wave for wave in ordered if wave[0].group != BEFORE_APPLYING]
@@ -73,8 +77,13 @@ class Pruner:
     async def _work_through(self, waves: list[list[Removal]]) -> None:
         """Go on until the first wave with a failure. After any failure, nothing more goes."""
         run = self._run
-        hooked = [r for wave in waves for r in wave if r.hook and r.action is Action.DELETE]
-        if hooked and not run.report.errors:
+        hooked = [
+            removal
+            for wave in waves
+            for removal in wave
+            if (removal.hook or removal.entry.hooks) and removal.action is Action.DELETE
+        ]
+        if hooked and not (run.report.errors or any(removal.error for removal in hooked)):
             run.phase = "running delete hooks"
             run.report.progress(run.phase)
             await each(hooked, lambda removal: self._try(removal, self._run_hook), run.concurrency)
@@ -132,7 +141,7 @@ class Pruner:
             return
         if removal.action is Action.RELEASE:
             assert removal.live is not None
-            await self._patch(removal, release_patch(removal.live, self._run.me))
+            await self._patch(removal, release_patch(removal.live, self._run.me, removal.entry))
         self._leave(removal)
 
     async def _look_again(self, removal: Removal) -> None:

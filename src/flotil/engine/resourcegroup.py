@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from flotil.engine.entries import Entries, Entry
 from flotil.engine.errors import InventoryError, OwnershipError
 from flotil.engine.inventory import PART_OF_INVENTORY, ROLE, Inventory
+from flotil.engine.kinds import RESOURCE_GROUP
 from flotil.engine.marks import labels_of
 from flotil.engine.result import ObjectStatus
 from flotil.engine.run import Run
@@ -17,7 +18,6 @@ from flotil.kube import ApiError, Discovery, Resource
 from flotil.manifests import Json, ObjectRef, dig, maps
 
 STORED = "resourceGroup"
-_KIND = ("kpt.dev", "ResourceGroup")
 _ID = "cli-utils.sigs.k8s.io/inventory-id"
 _STATUS = "configsync.gke.io/status"
 
@@ -36,7 +36,7 @@ class Mirror:
 
     @property
     def ref(self) -> ObjectRef:
-        return ObjectRef(*_KIND, self.run.me.namespace, self.name)
+        return ObjectRef(*RESOURCE_GROUP, self.run.me.namespace, self.name)
 
     @property
     def header(self) -> Json | None:
@@ -105,7 +105,7 @@ class Mirror:
         body: Json = {"metadata": meta, "spec": {"resources": [ref._asdict() for ref in refs]}}
         async with self.run.writing():
             if self.live is None:
-                body |= {"apiVersion": self.resource.api_version, "kind": _KIND[1]}
+                body |= {"apiVersion": self.resource.api_version, "kind": RESOURCE_GROUP[1]}
                 self.live = await client.create(self.resource, me.namespace, body)
                 return
             if not self.is_ours:  # Only the list that was read and inherited may be replaced.
@@ -159,7 +159,7 @@ async def read_mirror(run: Run, inventory: Inventory, discovery: Discovery) -> M
             f"bundle {run.me} keeps the ResourceGroup {stored['name']}, not {name}",
             remedy="To rename it, apply once without resourceGroup.",
         )
-    resource = discovery.find(*_KIND)
+    resource = discovery.find(*RESOURCE_GROUP)
     if resource is None:
         if not asked:
             return None

@@ -36,6 +36,11 @@ class Scene:
     def homeless(self) -> bool:
         return self.home is None or "deletionTimestamp" in self.home
 
+    @property
+    def ignored(self) -> set[ObjectRef]:
+        """What the last apply declared with the policy `ignore`."""
+        return {ObjectRef(*ref) for ref in self.inventory.header.get("ignored", ())}
+
     @cached_property
     def served_crds(self) -> set[ObjectRef]:
         return {kinds.crd_ref(found.group, found.plural) for found in self.discovery.resources()}

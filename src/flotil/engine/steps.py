@@ -193,7 +193,7 @@ def entry_for(step: Step, old: Entry | None, me: BundleId, applied: Json | None)
         version=target.resource.version,
         plural=target.resource.plural,
         source=str(target.origin),
-        policy=target.settings.policy,
+        policy=target.settings.recorded_policy,
         needs=(*target.needs.explicit, *target.needs.inferred),
         hooks=bool(target.settings.before_delete),
         adopted=step.action is Action.ADOPT or bool(known and known.adopted),

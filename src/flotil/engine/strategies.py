@@ -15,6 +15,7 @@ from flotil.manifests import Json, ObjectRef, dig, maps
 
 _POD = ("", "Pod")
 _TOKEN_PATH = "/var/run/secrets/kubernetes.io/serviceaccount"
+_TOKEN_TYPE = "kubernetes.io/service-account-token"
 _JOB_LABELS = ("controller-uid", "job-name")
 
 _SET_BY_CLUSTER = {
@@ -27,11 +28,12 @@ _SET_BY_CLUSTER = {
 
 
 def rewrite(strategy: str, declared: Json, live: Json, ours: Container[tuple[str, str]]) -> Json:
-    """The object to store. `ours` are the (section, key) of labels and annotations that we set."""
+    """The object to store. `ours` are the (section, key) of the metadata that we set."""
     if strategy == "merge":
         return dict(copy.deepcopy(fill(live, declared)))
     if strategy == "mergeOverwrite":
         new = apply_patch(live, _without_nulls(declared))
+        new["metadata"] = _metadata(declared, live, ())
     else:
         new = {
             "status": live.get("status"),
@@ -51,8 +53,9 @@ def _metadata(declared: Json, live: Json, ours: Container[tuple[str, str]]) -> J
         theirs = {k: v for k, v in (old.get(section) or {}).items() if (section, k) not in ours}
         meta[section] = theirs | (new.get(section) or {})
     for section in ("finalizers", "ownerReferences"):
-        kept = old.get(section) or []
-        meta[section] = kept + [item for item in new.get(section) or [] if item not in kept]
+        wanted = new.get(section) or []
+        kept = [i for i in old.get(section) or [] if i in wanted or (section, str(i)) not in ours]
+        meta[section] = kept + [item for item in wanted if item not in kept]
     return meta
 
 
@@ -80,6 +83,8 @@ def _retain(new: Json, live: Json) -> None:
             _carry(port, before.get(_port(port)), "nodePort")
     elif ref.group_kind == kinds.SERVICE_ACCOUNT:
         _carry(new, live, "secrets")
+    elif ref.group_kind == kinds.SECRET and live.get("type") == _TOKEN_TYPE:
+        new["data"] = fill(new.get("data"), live.get("data") or {})
     elif ref.group_kind == kinds.CLUSTER_ROLE and new.get("aggregationRule"):
         _carry(new, live, "rules")
     elif ref.group_kind == kinds.JOB and not dig(spec, "manualSelector"):

@@ -8,6 +8,7 @@ from flotil.engine import groups, references
 from flotil.engine.changes import Action
 from flotil.engine.judge import Judge
 from flotil.engine.observe import Observed
+from flotil.engine.policy import DELETABLE, policy_by_rule
 from flotil.engine.removals import BEFORE_APPLYING, Removal, removal_waves
 from flotil.engine.run import Run
 from flotil.engine.scene import Scene
@@ -40,22 +41,20 @@ async def plan_removals(
             removal.let_go = "it is no longer managed"
         groups.assign(chosen, removal)
     _move_first(run, scene, targets, listed)
-    known = targets.keys() | scene.entries.keys()
+    known = (
+        targets.keys() | scene.entries.keys() | (scene.ignored if run.options.destroy else set())
+    )
     # A bundle that is not there reaches for nothing, so destroying it twice is harmless.
     reaching = chosen if scene.inventory.meta or not run.options.destroy else ()
     beyond = await groups.reach_beyond(run, reaching, scene.discovery, known)
     # One stored object can be served under two names, such as an Event.
     declared = {step.live["uid"] for step in steps.values() if step.live}
 
+    for removal in listed.values():
+        await _look_at(removal, scene, observed)
+    judge.foresee(listed.values())
+
     async def settle(removal: Removal) -> None:
-        if not removal.beyond:
-            live = observed.get(removal.ref)
-            if isinstance(live, ApiError):
-                removal.fail(run.redactor.error(removal.ref, live))
-            elif unknown := await scene.why_unserved(run, removal.entry):
-                removal.fail(unknown)
-            else:
-                removal.live = live
         if removal.live and removal.live["uid"] in declared:
             removal.action, removal.reason = Action.FORGET, "it is declared in another group"
         elif not removal.error:
@@ -67,6 +66,20 @@ async def plan_removals(
     for wave in ordered:
         await each(wave, settle, run.concurrency)
     return [removal for wave in ordered for removal in wave]
+
+
+async def _look_at(removal: Removal, scene: Scene, observed: Observed) -> None:
+    run, live = removal.site, observed.get(removal.ref)
+    if isinstance(live, ApiError):
+        removal.fail(run.redactor.error(removal.ref, live))
+    elif unknown := await scene.why_unserved(run, removal.entry):
+        removal.fail(unknown)
+    elif live is not None:
+        removal.live = live
+        # A rule can protect an object as its manifest goes, but cannot take protection away.
+        policy = policy_by_rule(removal.ref, live, run.options.spec.objects)
+        if policy is not None and policy not in DELETABLE:
+            removal.entry = replace(removal.entry, policy=policy)
 
 
 def _leaving(run: Run, scene: Scene, steps: Mapping[ObjectRef, Step]) -> list[ObjectRef]:

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from flotil.engine.dependencies import Needs, find_needs
-from flotil.engine.kinds import API_SERVICE, CONFIG_MAP, JOB, SECRET
+from flotil.engine.kinds import API_SERVICE, CONFIG_MAP, JOB, RESOURCE_GROUP, SECRET
 from flotil.engine.managed import digest
-from flotil.engine.marks import annotations_of
+from flotil.engine.marks import annotations_of, with_marks
 from flotil.engine.normalize import normalize
-from flotil.engine.policy import Settings, read_settings
+from flotil.engine.policy import POLICY, Settings, protection, read_settings
 from flotil.engine.render import declared_resources, place
 from flotil.engine.run import Run
 from flotil.errors import InputError
@@ -73,14 +73,17 @@ def fit(
         return resource.namespaced if resource else scopes.get(ObjectRef.of(manifest.body)[:2])
 
     placed = place(manifests, me.namespace, namespaced)
-    if inventory := placed.get(ObjectRef(*CONFIG_MAP, me.namespace, me.inventory)):
+    own = [ObjectRef(*CONFIG_MAP, me.namespace, me.inventory)]
+    if mirror := run.options.spec.resource_group:
+        own.append(ObjectRef(*RESOURCE_GROUP, me.namespace, mirror.name or me.name))
+    for ref in placed.keys() & own:
         raise InputError(
-            f"{inventory.origin}: this ConfigMap is the bundle's own inventory",
+            f"{placed[ref].origin}: this {ref.kind} is the bundle's own inventory",
             remedy="Remove it from the manifests.",
         )
     for index, rule in enumerate(rules):
         if placed and not any(selects(rule.target, manifest.body) for manifest in placed.values()):
-            run.report.warn(f"the rule spec.objects[{index}] matches no object")
+            run.report.warn(f"the rule spec.objects[{index}] matches no declared object")
     settings = {ref: read_settings(m.body, m.origin, rules) for ref, m in placed.items()}
     needs = find_needs(placed, {ref for ref in placed if settings[ref].policy == "ignore"})
     targets = {}
@@ -91,7 +94,7 @@ def fit(
         targets[ref] = Target(
             ref=ref,
             resource=resources[_type_of(manifest)],
-            body=body,
+            body=_showing_protection(body, settings[ref]),
             origin=manifest.origin,
             settings=settings[ref],
             needs=needs[ref],
@@ -113,6 +116,13 @@ def _check_helm_hook(run: Run, ref: ObjectRef, manifest: Manifest) -> None:
         run.report.warn("Helm hooks are applied as ordinary objects; --no-hooks leaves them out")
 
 
+def _showing_protection(body: Json, settings: Settings) -> Json:
+    """What a rule keeps is marked, so that other bundles, and this one later, can tell."""
+    if settings.protected and not settings.shared and not protection(body["metadata"]):
+        return with_marks(body, {"annotations": {POLICY: "keep"}})
+    return body
+
+
 def _expires(ref: ObjectRef, body: Json) -> bool:
     return ref.group_kind == JOB and dig(body, "spec", "ttlSecondsAfterFinished") is not None
 
@@ -122,6 +132,7 @@ def _digest(ref: ObjectRef, body: Json, settings: Settings, kpt_id: str) -> str:
     handling = {
         "strategy": settings.strategy != "apply" and settings.strategy,
         "shared": settings.shared,
+        "keep": settings.protected,
         "retainReplicas": settings.retain_replicas,
         "ignorePaths": settings.ignore_paths,
         "onCreate": sorted(settings.on_create),

@@ -1,5 +1,6 @@
 """A plan with all that is needed to execute it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import msgspec
@@ -28,6 +29,7 @@ class Work:
     steps: dict[ObjectRef, Step]
     removals: list[Removal]
     in_use: dict[ObjectRef, str]
+    ignored: Collection[ObjectRef]
     refusals: list[BundleError]
 
     @property
@@ -48,7 +50,10 @@ class Work:
             elif old is not None and step.is_anothers:
                 del entries[ref]
             elif old is not None:
-                policy, hooked = step.target.settings.policy, step.target.settings.before_delete
+                policy, hooked = (
+                    step.target.settings.recorded_policy,
+                    step.target.settings.before_delete,
+                )
                 entries[ref] = replace(old, undeclared=False, policy=policy, hooks=bool(hooked))
         for removal in self.removals:
             if removal.beyond:
@@ -57,7 +62,7 @@ class Work:
                 del entries[removal.ref]
             else:
                 # If this run stops short, no later one may delete what it meant to release.
-                policy = "keep" if self.run.options.release else removal.entry.policy
+                policy = "released" if self.run.options.release else removal.entry.policy
                 entries[removal.ref] = replace(removal.entry, undeclared=True, policy=policy)
         return entries
 
@@ -74,6 +79,7 @@ class Work:
         if not options.destroy:
             stored = msgspec.json.decode(msgspec.json.encode(options.spec.deletion_groups))
             header[groups.STORED] = stored
+            header["ignored"] = [list(ref) for ref in sorted(self.ignored)] or None
             header["scope"] = "namespace" if options.confined else None
         header[hooks.STORED] = has_hooks or None
         # A group that is to go stays on record until it is gone.

@@ -18,6 +18,7 @@ from flotil.engine.changes import Action
 from flotil.engine.entries import Entries
 from flotil.engine.errors import ApplyError, ImmutableFieldError
 from flotil.engine.managed import content_fields
+from flotil.engine.marks import owners_of
 from flotil.engine.merging import merge_patches
 from flotil.engine.ownership import Standing, other_owners
 from flotil.engine.policy import protection
@@ -128,8 +129,11 @@ class Writer:
                 raise
 
     def _needs_handover(self, step: Step) -> bool:
-        return step.standing is Standing.ADOPTABLE or (
-            step.target.settings.strategy == "apply" and bool(self._absorbed(step, step.live or {}))
+        live, applies = step.live or {}, step.target.settings.strategy == "apply"
+        return (
+            step.standing is Standing.ADOPTABLE
+            or not self._run.options.evicted.isdisjoint(owners_of(live))
+            or (applies and bool(self._absorbed(step, live)))
         )
 
     def _absorbed(self, step: Step, meta: Json) -> list[Json]:
@@ -139,20 +143,17 @@ class Writer:
     async def _hand_over(self, step: Step, live: Json) -> Json:
         """One patch sets our mark, clears the old owner's, and makes its fields ours."""
         me, target = self._run.me, step.target
-        meta = {} if step.borrowed else own_mark(step, me)
-        if step.standing is Standing.ADOPTABLE:
-            erased = adoption.erased_claims(
-                live, target.body["metadata"], self._run.options.evicted
-            )
-            meta = merge_patches(erased, meta)
+        adopting, evicted = step.standing is Standing.ADOPTABLE, self._run.options.evicted
+        erased = adoption.erased_claims(live, target.body["metadata"], evicted, adopting=adopting)
+        meta = merge_patches(erased, {} if step.borrowed else own_mark(step, me))
         if step.standing is not Standing.AWAITING:
             manager = step.manager(me)
             # The fields of an object with no record show only in a dry run, as before-first-apply.
-            entries = maps(live, "managedFields") or step.previewed
-            old = self._absorbed(step, {**live, "managedFields": entries})
+            record = {**live, "managedFields": maps(live, "managedFields") or step.previewed}
+            old = self._absorbed(step, record)
             declared = content_fields({"managedFields": step.previewed}, manager) or {}
             meta["managedFields"] = adoption.merged_entries(
-                entries, old, manager, target.body["apiVersion"], declared
+                record, old, manager, target.body["apiVersion"], declared
             )
         return await self._patch(step, {"metadata": meta | preconditions(live)})
 
