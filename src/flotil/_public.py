@@ -12,10 +12,10 @@ from flotil.engine.api import (
     render,
     status,
 )
-from flotil.engine.bundle import Bundle
-from flotil.engine.changes import Action, Change, FieldChange, Plan
-from flotil.engine.cluster import Cluster, connect
-from flotil.engine.errors import (
+from flotil.engine.model.bundle import Bundle
+from flotil.engine.model.changes import Action, Change, FieldChange, Plan
+from flotil.engine.model.cluster import Cluster, connect
+from flotil.engine.model.errors import (
     ApplyError,
     BundleNotFoundError,
     CheckError,
@@ -35,7 +35,7 @@ from flotil.engine.errors import (
     WaitError,
     WaitTimeoutError,
 )
-from flotil.engine.overview import (
+from flotil.engine.model.overview import (
     BundleStatus,
     BundleSummary,
     Drift,
@@ -43,7 +43,7 @@ from flotil.engine.overview import (
     Owner,
     Provenance,
 )
-from flotil.engine.result import (
+from flotil.engine.model.result import (
     Actuation,
     ObjectStatus,
     Reconcile,

@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack
 from typing import ParamSpec, TypeVar
 
 from flotil.engine import api
-from flotil.engine.cluster import Cluster
+from flotil.engine.model.cluster import Cluster
 
 __all__ = [
     "apply",

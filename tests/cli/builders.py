@@ -5,7 +5,7 @@ import json
 
 from flotil.cli.report import Report
 from flotil.cli.terminal import Stream
-from flotil.engine.changes import Change, Plan
+from flotil.engine.model.changes import Change, Plan
 from flotil.manifests import ObjectRef
 
 

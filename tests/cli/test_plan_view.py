@@ -2,8 +2,8 @@ import pytest
 
 from flotil.cli.views.fields import field_lines
 from flotil.cli.views.plans import plan_lines
-from flotil.engine.changes import Action, FieldChange
-from flotil.engine.errors import MassDeleteError
+from flotil.engine.model.changes import Action, FieldChange
+from flotil.engine.model.errors import MassDeleteError
 from tests.cli.builders import change, plan, texts
 
 TEN = "".join(f"line {n}\n" for n in range(1, 11))

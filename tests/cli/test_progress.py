@@ -5,9 +5,9 @@ import pytest
 from flotil.cli.progress import Progress
 from flotil.cli.views.documents import plan_data
 from flotil.cli.views.plans import plan_lines
-from flotil.engine import events
-from flotil.engine.changes import Action
-from flotil.engine.errors import ApplyError
+from flotil.engine.model import events
+from flotil.engine.model.changes import Action
+from flotil.engine.model.errors import ApplyError
 from tests.cli.builders import change, plan, ref, report, texts
 
 PLAN = plan(

@@ -7,16 +7,16 @@ from flotil.cli.views.documents import result_data
 from flotil.cli.views.errors import error_lines
 from flotil.cli.views.overview import bundle_lines, status_lines
 from flotil.cli.views.results import result_lines
-from flotil.engine.changes import Action
-from flotil.engine.errors import (
+from flotil.engine.model.changes import Action
+from flotil.engine.model.errors import (
     ApplyError,
     DeadlineError,
     MassDeleteError,
     OwnershipError,
     SkipError,
 )
-from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
-from flotil.engine.result import Actuation, ObjectStatus, Result, Stats, Strategy
+from flotil.engine.model.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
+from flotil.engine.model.result import Actuation, ObjectStatus, Result, Stats, Strategy
 from flotil.errors import ClusterError, InputError
 from flotil.readiness import Health
 from tests.cli.builders import ref, report, texts

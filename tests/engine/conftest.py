@@ -1,7 +1,7 @@
 import pytest
 
 import flotil
-from flotil.engine import lock
+from flotil.engine.runtime import lock
 from flotil.kube import Client, load_config
 from tests.support.harness import App, Kube, unique
 from tests.support.relay import relayed

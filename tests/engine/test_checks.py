@@ -4,9 +4,9 @@ import base64
 import msgspec
 import pytest
 
-from flotil.engine import selection
-from flotil.engine.checks import await_checks, prepare_checks
-from flotil.engine.errors import CheckError
+from flotil.engine.model.errors import CheckError
+from flotil.engine.waits import selection
+from flotil.engine.waits.checks import await_checks, prepare_checks
 from flotil.errors import InputError
 from flotil.spec.types import ReadinessCheck
 from tests.support import objects as o

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 
 import flotil
 from flotil import Action, Actuation, FieldChange, ObjectRef, Reconcile, Strategy
-from flotil.engine import diff, kinds
-from flotil.engine.dependencies import find_needs
-from flotil.engine.entries import Entry
-from flotil.engine.judge import decide, over_budget
-from flotil.engine.marks import BundleId, with_marks
-from flotil.engine.order import Tier, tier, waves
-from flotil.engine.ownership import may_update
-from flotil.engine.policy import protection
+from flotil.engine.planning.judge import decide, over_budget
+from flotil.engine.rules import diff, kinds
+from flotil.engine.rules.dependencies import find_needs
+from flotil.engine.rules.entries import Entry
+from flotil.engine.rules.marks import BundleId, with_marks
+from flotil.engine.rules.order import Tier, tier, waves
+from flotil.engine.rules.ownership import may_update
+from flotil.engine.rules.policy import protection
 from flotil.manifests import manifests_from_objects
 from flotil.manifests.paths import check_path, locate
 from flotil.readiness import is_builtin

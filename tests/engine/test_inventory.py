@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 import flotil
 from flotil import Action, ObjectRef
-from flotil.engine import entries, inventory
-from flotil.engine.marks import BundleId, applyset_id
+from flotil.engine.rules import entries
+from flotil.engine.rules.marks import BundleId, applyset_id
+from flotil.engine.runtime import inventory
 from flotil.kube import Client, load_config
 from flotil.sandbox import running
 from tests.support import objects as o

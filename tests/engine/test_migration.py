@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import flotil
-from flotil.engine.marks import owners_of
+from flotil.engine.rules.marks import owners_of
 from flotil.sandbox import find_program
 from tests.support.harness import DATA, codes, eventually, failure, needs_data
 

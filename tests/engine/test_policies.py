@@ -7,7 +7,7 @@ import pytest
 
 import flotil
 from flotil import events
-from flotil.engine import merging
+from flotil.engine.rules import merging
 from tests.support import objects as o
 from tests.support.harness import actions, codes, eventually, failure, unique, when
 

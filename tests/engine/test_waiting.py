@@ -6,7 +6,7 @@ import pytest
 
 import flotil
 from flotil import Health, Reconcile, events
-from flotil.engine import waiting
+from flotil.engine.waits import waiting
 from tests.support import objects as o
 from tests.support.harness import codes, eventually, failure, unique, when
 

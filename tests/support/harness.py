@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import flotil
-from flotil.engine.inventory import Store
-from flotil.engine.marks import BundleId
+from flotil.engine.rules.marks import BundleId
+from flotil.engine.runtime.inventory import Store
 from flotil.kube import ApiError
 from tests.support import objects
 

@@ -6,7 +6,7 @@ import contextlib
 import msgspec
 
 import flotil
-from flotil.engine.run import Options, Run
+from flotil.engine.runtime.run import Options, Run
 from flotil.spec.types import BundleSpec
 from tests.support import objects as o
 from tests.support.harness import eventually

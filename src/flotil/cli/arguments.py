@@ -11,8 +11,8 @@ import typer
 
 from flotil.cli.errors import UsageError
 from flotil.cli.report import Report
-from flotil.engine.bundle import Bundle
-from flotil.engine.cluster import Cluster, connect
+from flotil.engine.model.bundle import Bundle
+from flotil.engine.model.cluster import Cluster, connect
 from flotil.errors import InputError
 from flotil.sources import Source, read_stream, source_for
 from flotil.spec import spec_from_mapping

@@ -10,8 +10,8 @@ from flotil.cli.report import Report, warning_line
 from flotil.cli.tally import Tally
 from flotil.cli.terminal import Line, Style
 from flotil.cli.views.plans import plan_totals
-from flotil.engine import events
-from flotil.engine.errors import ObjectError, SkipError, WaitTimeoutError
+from flotil.engine.model import events
+from flotil.engine.model.errors import ObjectError, SkipError, WaitTimeoutError
 from flotil.errors import FlotilError
 
 if TYPE_CHECKING:

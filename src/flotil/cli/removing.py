@@ -7,11 +7,11 @@ from flotil.cli.report import Report
 from flotil.cli.views.documents import plan_data, result_data
 from flotil.cli.views.plans import plan_lines
 from flotil.engine import api
-from flotil.engine.changes import Plan
-from flotil.engine.cluster import Cluster
-from flotil.engine.errors import BundleNotFoundError
-from flotil.engine.events import Event
-from flotil.engine.result import Result
+from flotil.engine.model.changes import Plan
+from flotil.engine.model.cluster import Cluster
+from flotil.engine.model.errors import BundleNotFoundError
+from flotil.engine.model.events import Event
+from flotil.engine.model.result import Result
 
 
 def remove(

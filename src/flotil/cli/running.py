@@ -10,10 +10,10 @@ from flotil.cli.report import Report, warning_line
 from flotil.cli.views.documents import plan_data, result_data
 from flotil.cli.views.plans import plan_lines
 from flotil.cli.views.results import export_lines, result_lines
-from flotil.engine.changes import Plan
-from flotil.engine.cluster import Cluster
-from flotil.engine.events import Event
-from flotil.engine.result import Result, RunError
+from flotil.engine.model.changes import Plan
+from flotil.engine.model.cluster import Cluster
+from flotil.engine.model.events import Event
+from flotil.engine.model.result import Result, RunError
 from flotil.errors import ClusterError, FlotilError
 
 _T = TypeVar("_T")

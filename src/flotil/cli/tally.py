@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from flotil.cli.views.wording import located
-from flotil.engine import events
-from flotil.engine.changes import Action, Plan
-from flotil.engine.errors import ObjectError
+from flotil.engine.model import events
+from flotil.engine.model.changes import Action, Plan
+from flotil.engine.model.errors import ObjectError
 from flotil.errors import FlotilError
 from flotil.manifests import ObjectRef
 

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from flotil.engine import pipeline, provenance, survey
-from flotil.engine.bundle import Bundle
-from flotil.engine.changes import Plan
-from flotil.engine.cluster import Cluster
-from flotil.engine.events import Event
-from flotil.engine.marks import BundleId
-from flotil.engine.names import check_bundle_name, check_namespace
-from flotil.engine.overview import BundleStatus, BundleSummary, Provenance
-from flotil.engine.render import read, render_offline
-from flotil.engine.result import Result
-from flotil.engine.run import Options, Run
+from flotil.engine.model.bundle import Bundle
+from flotil.engine.model.changes import Plan
+from flotil.engine.model.cluster import Cluster
+from flotil.engine.model.events import Event
+from flotil.engine.model.names import check_bundle_name, check_namespace
+from flotil.engine.model.overview import BundleStatus, BundleSummary, Provenance
+from flotil.engine.model.result import Result
+from flotil.engine.planning.render import read, render_offline
+from flotil.engine.rules.marks import BundleId
+from flotil.engine.runtime.run import Options, Run
 from flotil.errors import InputError
 from flotil.spec import BundleSpec
 

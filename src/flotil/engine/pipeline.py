@@ -7,10 +7,10 @@ was made from, so if another run came between, the swap fails and the plan is ma
 import asyncio
 import contextlib
 
-from flotil.engine.applying import NEEDS
-from flotil.engine.changes import Plan
-from flotil.engine.checks import prepare_checks
-from flotil.engine.errors import (
+from flotil.engine.executing.applying import NEEDS
+from flotil.engine.executing.execution import Execution
+from flotil.engine.model.changes import Plan
+from flotil.engine.model.errors import (
     ApplyError,
     BundleError,
     DeadlineError,
@@ -18,15 +18,22 @@ from flotil.engine.errors import (
     SkipError,
     WaitTimeoutError,
 )
-from flotil.engine.execution import Execution
-from flotil.engine.inventory import ContendedError, Inventory
-from flotil.engine.lock import holder_of, read_when_free
-from flotil.engine.planner import make_work
-from flotil.engine.removals import removal_error
-from flotil.engine.result import Actuation, ObjectStatus, Reconcile, Result, RunError, Strategy
-from flotil.engine.run import Run
-from flotil.engine.scene import read_home, read_scene
-from flotil.engine.work import Work
+from flotil.engine.model.result import (
+    Actuation,
+    ObjectStatus,
+    Reconcile,
+    Result,
+    RunError,
+    Strategy,
+)
+from flotil.engine.planning.planner import make_work
+from flotil.engine.planning.removals import removal_error
+from flotil.engine.planning.scene import read_home, read_scene
+from flotil.engine.planning.work import Work
+from flotil.engine.runtime.inventory import ContendedError, Inventory
+from flotil.engine.runtime.lock import holder_of, read_when_free
+from flotil.engine.runtime.run import Run
+from flotil.engine.waits.checks import prepare_checks
 from flotil.errors import ClusterError
 from flotil.manifests import Manifest
 

@@ -2,16 +2,16 @@
 
 import contextlib
 
-from flotil.engine import kinds, references
-from flotil.engine.entries import Entry
-from flotil.engine.errors import BundleError, InventoryError, ObjectNotFoundError
-from flotil.engine.inventory import Store
-from flotil.engine.managed import other_managers
-from flotil.engine.marks import SHARED_CONTENT, BundleId, Mark, annotations_of, owners_of
-from flotil.engine.overview import Owner, Provenance
-from flotil.engine.ownership import tool_claims
-from flotil.engine.policy import has_opted_out
-from flotil.engine.run import Run
+from flotil.engine.model.errors import BundleError, InventoryError, ObjectNotFoundError
+from flotil.engine.model.overview import Owner, Provenance
+from flotil.engine.rules import kinds, references
+from flotil.engine.rules.entries import Entry
+from flotil.engine.rules.managed import other_managers
+from flotil.engine.rules.marks import SHARED_CONTENT, BundleId, Mark, annotations_of, owners_of
+from flotil.engine.rules.ownership import tool_claims
+from flotil.engine.rules.policy import has_opted_out
+from flotil.engine.runtime.inventory import Store
+from flotil.engine.runtime.run import Run
 from flotil.errors import InputError
 from flotil.kube import ApiError
 from flotil.manifests import Json, ObjectRef, maps

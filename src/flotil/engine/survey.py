@@ -5,30 +5,30 @@ import contextlib
 
 import msgspec
 
-from flotil.engine.autoscalers import Autoscalers
-from flotil.engine.causes import find_cause
-from flotil.engine.changes import Action
-from flotil.engine.entries import Entry
-from flotil.engine.errors import BundleNotFoundError, DeadlineError
-from flotil.engine.inventory import CONFIG_MAPS, LOCK, ROLE, SUMMARY
-from flotil.engine.lock import holder_of
-from flotil.engine.managed import fingerprint, other_managers, we_hold
-from flotil.engine.marks import BundleId, annotations_of, owners_of
-from flotil.engine.observe import observe, read_whole
-from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
-from flotil.engine.ownership import (
+from flotil.engine.model.changes import Action
+from flotil.engine.model.errors import BundleNotFoundError, DeadlineError
+from flotil.engine.model.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
+from flotil.engine.planning.autoscalers import Autoscalers
+from flotil.engine.planning.observe import observe, read_whole
+from flotil.engine.planning.planner import make_work
+from flotil.engine.planning.scene import Scene, read_scene
+from flotil.engine.planning.steps import Step
+from flotil.engine.rules.entries import Entry
+from flotil.engine.rules.managed import fingerprint, other_managers, we_hold
+from flotil.engine.rules.marks import BundleId, annotations_of, owners_of
+from flotil.engine.rules.ownership import (
     Standing,
     awaited_owners,
     describe_owner,
     may_update,
     other_owners,
 )
-from flotil.engine.planner import make_work
-from flotil.engine.run import Options, Run
-from flotil.engine.scene import Scene, read_scene
-from flotil.engine.steps import Step
-from flotil.engine.tasks import each
-from flotil.engine.waiting import judge_object
+from flotil.engine.runtime.inventory import CONFIG_MAPS, LOCK, ROLE, SUMMARY
+from flotil.engine.runtime.lock import holder_of
+from flotil.engine.runtime.run import Options, Run
+from flotil.engine.runtime.tasks import each
+from flotil.engine.waits.causes import find_cause
+from flotil.engine.waits.waiting import judge_object
 from flotil.kube import ApiError, Client
 from flotil.manifests import Json, Manifest, ObjectRef
 from flotil.readiness import Health, Verdict, has_readiness

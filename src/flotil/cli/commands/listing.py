@@ -28,7 +28,7 @@ def list_bundles(
     from flotil.cli.views.documents import bundles_data
     from flotil.cli.views.overview import bundle_lines
     from flotil.engine import api
-    from flotil.engine.overview import BundleSummary
+    from flotil.engine.model.overview import BundleSummary
     from flotil.kube import ApiError
 
     report = arguments.begin(ctx, output)

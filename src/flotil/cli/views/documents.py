@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flotil.engine.changes import Change, FieldChange, Plan
-    from flotil.engine.overview import BundleStatus, BundleSummary, Provenance
-    from flotil.engine.result import Result
+    from flotil.engine.model.changes import Change, FieldChange, Plan
+    from flotil.engine.model.overview import BundleStatus, BundleSummary, Provenance
+    from flotil.engine.model.result import Result
     from flotil.errors import FlotilError
     from flotil.manifests import Json, ObjectRef
 
@@ -35,7 +35,7 @@ def error_data(error: FlotilError, cluster: str | None) -> Json:
 
 
 def plan_data(plan: Plan) -> Json:
-    from flotil.engine.changes import Action
+    from flotil.engine.model.changes import Action
 
     return {
         "bundle": {"name": plan.bundle, "namespace": plan.namespace},

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from flotil.cli.terminal import Line, Style
-from flotil.engine.changes import FieldChange
+from flotil.engine.model.changes import FieldChange
 from flotil.manifests import dump_yaml
 
 _STYLES: dict[str, Style] = {"+": "green", "-": "red", "~": "yellow", "@": "cyan", " ": ""}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from flotil.cli.terminal import Line, Style, visible
 from flotil.cli.views.wording import bundle_title, counted
-from flotil.engine.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
+from flotil.engine.model.overview import BundleStatus, BundleSummary, Drift, ObjectHealth
 from flotil.readiness import Health
 
 

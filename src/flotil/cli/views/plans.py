@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from flotil.cli.terminal import Line, Style
 from flotil.cli.views.fields import field_lines
 from flotil.cli.views.wording import bundle_title, counted, located
-from flotil.engine.changes import Action, Change, Plan
+from flotil.engine.model.changes import Action, Change, Plan
 
 _LOOKS: dict[Action, tuple[str, Style]] = {
     Action.DELETE: ("-", "red"),

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from flotil.cli.terminal import Line, Style
-from flotil.engine.kinds import SECRET
-from flotil.engine.overview import Owner, Provenance
-from flotil.engine.policy import OPT_OUT
+from flotil.engine.model.overview import Owner, Provenance
+from flotil.engine.rules.kinds import SECRET
+from flotil.engine.rules.policy import OPT_OUT
 
 _LABEL_WIDTH = 16
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from flotil.cli.terminal import Line
 from flotil.cli.views.wording import bundle_title, located
-from flotil.engine.changes import Action
-from flotil.engine.errors import MassDeleteError, OwnershipError, PlanChangedError
-from flotil.engine.result import Actuation, Result
+from flotil.engine.model.changes import Action
+from flotil.engine.model.errors import MassDeleteError, OwnershipError, PlanChangedError
+from flotil.engine.model.result import Actuation, Result
 from flotil.manifests import dump_yaml
 
 _REFUSALS = (MassDeleteError, OwnershipError, PlanChangedError)

@@ -1,0 +1,290 @@
+"""Apply the declared objects wave by wave, and see them ready.
+
+A wave is over when each of its objects has been tried once. One that must wait, for something it
+needs or for a webhook, steps aside and goes on by itself, so it holds up only its dependents.
+"""
+
+import asyncio
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from flotil.engine.executing.writer import Writer
+from flotil.engine.model.changes import Action
+from flotil.engine.model.errors import ApplyError, ObjectError, SkipError, WaitError
+from flotil.engine.planning.compare import apply_error
+from flotil.engine.planning.steps import Step, entry_for
+from flotil.engine.planning.work import Work
+from flotil.engine.rules import diff, kinds, rejections
+from flotil.engine.rules.entries import Entries
+from flotil.engine.rules.order import waves
+from flotil.engine.runtime.patience import patiently
+from flotil.engine.runtime.tasks import each, group
+from flotil.engine.waits.waiting import Awaited, Waiter
+from flotil.kube import ApiError
+from flotil.manifests import Json, ObjectRef
+from flotil.readiness import Health, Verdict, has_readiness
+
+NEEDS = "it needs"
+
+
+class _Outcomes:
+    """Whether each object got through one stage, for its dependents to await."""
+
+    def __init__(self) -> None:
+        self.known: dict[ObjectRef, bool] = {}
+        self._events: dict[ObjectRef, asyncio.Event] = defaultdict(asyncio.Event)
+
+    def set(self, ref: ObjectRef, succeeded: bool) -> None:
+        self.known[ref] = succeeded
+        if ref in self._events:
+            self._events[ref].set()
+
+    async def of(self, ref: ObjectRef) -> bool:
+        if ref not in self.known:
+            await self._events[ref].wait()
+        return self.known[ref]
+
+
+class Applier:
+    """Keeps `entries` up to date as objects are written."""
+
+    def __init__(self, work: Work, entries: Entries) -> None:
+        self._run = work.run
+        self._work = work
+        self._entries = entries
+        self._waiter = Waiter(work.run)
+        self._writer = Writer(work.run, work.steps, entries, self._waiter)
+        self._hooked: list[Step] = []
+        self._written = _Outcomes()
+        self._ready = _Outcomes()
+        self._awaited: list[Awaited] = []
+        self._gates = {need for step in work.steps.values() if step.writes for need in _gates(step)}
+
+    async def apply_first(self, step: Step) -> None:
+        """Write the inventory's Namespace, ahead of everything. Raises ObjectError."""
+        try:
+            reply = await patiently(self._run, step.ref, lambda: self._writer.write(step))
+        except ApiError as error:
+            raise apply_error(self._run, step, error) from None
+        if self._record(step, reply):
+            self._written.set(step.ref, True)
+            self._succeed(step.ref)
+
+    async def apply(self) -> None:
+        run, steps = self._run, self._work.steps
+        async with group() as self._aside:
+            for wave in waves({ref: step.target.needs for ref, step in steps.items()}):
+                todo = [steps[ref] for ref in wave if ref not in self._written.known]
+                await each(todo, self._start, run.concurrency)
+            run.phase = "waiting for objects to be ready"
+        if run.options.wait:
+            await self._recheck()
+
+    async def run_hooks(self) -> None:
+        """Apply `patchAfterDeployment` to the objects that this run wrote."""
+        self._run.phase = "patching deployed objects"
+        if self._hooked:
+            self._run.report.progress(self._run.phase)
+        await each(self._hooked, self._run_hook, self._run.concurrency)
+
+    async def _run_hook(self, step: Step) -> None:
+        run, entry = self._run, self._entries[step.ref]
+        try:
+            reply = await patiently(run, step.ref, lambda: self._writer.run_hook(step, entry.uid))
+        except ApiError as error:
+            if not (error.status == 404 and step.target.expires):
+                detail = f"patchAfterDeployment: {run.redactor.error(step.ref, error)}"
+                run.report.failed(
+                    ApplyError(run.cluster, step.ref, detail, retryable=error.retryable)
+                )
+        else:
+            if not step.is_frozen:
+                self._entries[step.ref] = entry_for(step, entry, run.me, reply["metadata"])
+
+    async def _start(self, step: Step) -> None:
+        if step.blocked:
+            assert step.error is not None
+            self._fail(step.error)
+        elif step.action is Action.SKIP:
+            self._leave_alone(step)
+        elif not step.writes:
+            self._run.report.applied(step.ref, step.action)
+            self._finish(step, None)
+        elif self._must_wait(step) or not await self._try_once(step):
+            self._aside.create_task(self._go_on_alone(step))
+
+    def _must_wait(self, step: Step) -> bool:
+        return (
+            step.follows
+            or not all(self._written.known.get(need) for need in step.target.needs)
+            or not all(self._ready.known.get(gate) for gate in _gates(step))
+        )
+
+    async def _try_once(self, step: Step) -> bool:
+        try:
+            await self._write(step)
+        except ApiError as error:
+            if rejections.webhook_is_down(error) or self._is_unsettled(step, error):
+                return False
+            self._fail(apply_error(self._run, step, error))
+        except ObjectError as error:
+            self._fail(error)
+        return True
+
+    async def _go_on_alone(self, step: Step) -> None:
+        run = self._run
+        try:
+            await self._await_needs(step)
+            if step.follows:
+                await self._see_off_predecessor(step)
+            await patiently(
+                run,
+                step.ref,
+                lambda: self._write(step),
+                unsettled=lambda error: self._is_unsettled(step, error),
+            )
+        except ApiError as error:
+            self._fail(apply_error(run, step, error))
+        except ObjectError as error:
+            self._fail(error)
+
+    async def _await_needs(self, step: Step) -> None:
+        stages = [(need, self._written, "applied") for need in step.target.needs]
+        stages += [(gate, self._ready, "ready") for gate in _gates(step)]
+        for need, outcomes, stage in stages:
+            if need not in outcomes.known:
+                self._run.report.waiting(step.ref, f"{NEEDS} {need} to be {stage}")
+            if not await outcomes.of(need):
+                detail = f"{NEEDS} {need}, which is not {stage}"
+                raise SkipError(self._run.cluster, step.ref, detail, retryable=True)
+
+    async def _see_off_predecessor(self, step: Step) -> None:
+        assert step.live is not None
+        assert step.target.resource is not None
+        if step.action is Action.REPLACE:
+            await patiently(self._run, step.ref, lambda: self._writer.delete_for_replacement(step))
+        await self._waiter.until_gone(step.ref, step.target.resource, step.live["uid"])
+        step.live, step.follows = None, False
+
+    def _is_unsettled(self, step: Step, error: ApiError) -> bool:
+        """Whether the server may not have caught up with what this run wrote before."""
+        fresh = [need for need in step.target.needs if self._work.steps[need].writes]
+        new_schema = any(need.group_kind == kinds.CRD for need in fresh)
+        if new_schema and "field not declared in schema" in error.message:
+            return True
+        return bool(fresh or self._work.scene.homeless) and rejections.awaits_something_new(error)
+
+    async def _write(self, step: Step) -> None:
+        assert step.target.resource is not None
+        if step.target.expires and self._is_awaited(step.ref):
+            await self._run.tracker.begin(step.target.resource, step.ref.namespace)
+        reply = await self._writer.write(step)
+        if self._record(step, reply):
+            self._finish(step, reply)
+
+    def _record(self, step: Step, reply: Json | None) -> bool:
+        """False if nothing was written after all, because the object is now to be left alone."""
+        if reply is None:
+            if step.is_anothers:
+                del self._entries[step.ref]
+            self._leave_alone(step)
+            return False
+        entry = entry_for(step, self._entries.get(step.ref), self._run.me, reply["metadata"])
+        if step.target.settings.after_deployment and not step.is_frozen:
+            # With no version on record, a run that follows a crash compares it, and patches it.
+            entry = replace(entry, resource_version="", generation=0)
+            self._hooked.append(step)
+        self._entries[step.ref] = entry
+        if step.target.expires and self._run.lock:
+            self._run.lock.save_soon()  # Once it expires, only its entry shows that it ran.
+        self._run.report.applied(step.ref, step.action)
+        return True
+
+    def _leave_alone(self, step: Step) -> None:
+        self._written.set(step.ref, True)
+        self._ready.set(step.ref, True)
+        self._run.report.left_alone(step.ref, step.reason)
+
+    def _is_awaited(self, ref: ObjectRef) -> bool:
+        asked = self._work.steps[ref].target.settings.wait
+        usually = ref.group_kind != kinds.API_SERVICE if asked is None else asked
+        return ref in self._gates or (self._run.options.wait and usually)
+
+    def _finish(self, step: Step, reply: Json | None) -> None:
+        ref, resource = step.ref, step.target.resource
+        assert resource is not None
+        self._written.set(ref, True)
+        if not self._is_awaited(ref):
+            self._run.report.not_awaited(ref)
+        elif not has_readiness(*ref.group_kind) or (reply is None and self._is_past_doubt(step)):
+            self._succeed(ref, step.reason if reply is None else "")
+        else:
+            created = step.action in (Action.CREATE, Action.REPLACE)
+            self._awaited.append(Awaited(ref, resource, self._entries[ref].uid, reply, created))
+            self._aside.create_task(self._await_ready(self._awaited[-1]))
+
+    def _is_past_doubt(self, step: Step) -> bool:
+        """An expired Job cannot be read, and a served CRD, which may be huge, need not be."""
+        return step.live is None or step.ref in self._work.scene.served_crds
+
+    async def _await_ready(self, awaited: Awaited) -> None:
+        self._conclude(awaited, await self._waiter.until_settled(awaited))
+
+    def _conclude(self, awaited: Awaited, verdict: Verdict) -> None:
+        ref, entry = awaited.ref, self._entries[awaited.ref]
+        message = self._run.redactor.text(verdict.message)
+        ready = verdict.health is Health.CURRENT
+        outcome_seen = verdict.reason not in ("Vanished", "Unreadable")
+        if self._work.steps[ref].target.expires and outcome_seen:
+            self._entries[ref] = replace(entry, outcome="complete" if ready else "failed")
+            if not ready and self._run.lock:
+                self._run.lock.save_soon()
+        elif entry.resource_version and not entry.generation and (latest := _same_content(awaited)):
+            # With no generation to go by, a status update would cost every later run a dry run.
+            self._entries[ref] = replace(entry, resource_version=latest["resourceVersion"])
+        if ready:
+            self._succeed(ref, message)
+        else:
+            self._fail(WaitError(self._run.cluster, ref, message))
+
+    async def _recheck(self) -> None:
+        """While others were awaited, a failed object may have recovered, or a ready one broken."""
+        while True:
+            relapsed = []
+            for awaited in self._awaited:
+                # A claim with no consumer passes while InProgress, and would again and again.
+                if awaited.subject is None or awaited.ref.group_kind == kinds.CLAIM:
+                    continue
+                verdict, was_ready = awaited.verdict(), self._ready.known[awaited.ref]
+                if verdict.health is Health.CURRENT and not was_ready:
+                    self._conclude(awaited, verdict)
+                elif verdict.health is not Health.CURRENT and was_ready:
+                    relapsed.append(awaited)
+            if not relapsed:
+                return
+            await each(relapsed, self._await_ready, len(relapsed))
+
+    def _succeed(self, ref: ObjectRef, message: str = "") -> None:
+        self._ready.set(ref, True)
+        self._run.report.ready(ref, message)
+
+    def _fail(self, error: ObjectError) -> None:
+        self._written.set(error.ref, self._written.known.get(error.ref, False))
+        self._ready.set(error.ref, False)
+        self._run.report.failed(error)
+
+
+def _gates(step: Step) -> list[ObjectRef]:
+    """What must be ready, not merely written, before this object is."""
+    needs = step.target.needs
+    return [*needs.explicit, *(ref for ref in needs.holders if ref.group_kind == kinds.CRD)]
+
+
+def _same_content(awaited: Awaited) -> Json | None:
+    """The latest metadata, if only the status has changed since our write."""
+    reply, latest = awaited.reply, awaited.latest
+    if reply is None or latest is None or diff.content(reply) != diff.content(latest):
+        return None
+    meta: Json = latest["metadata"]
+    return meta

@@ -1,0 +1,188 @@
+"""Carry out a plan: lock, record intent, apply, prune, and record the outcome."""
+
+import asyncio
+import contextlib
+import sys
+
+from flotil.engine.executing.applying import Applier
+from flotil.engine.executing.pruning import Pruner
+from flotil.engine.model.errors import DeadlineError, InventoryError, LockError
+from flotil.engine.planning.scene import NAMESPACES
+from flotil.engine.planning.work import Work
+from flotil.engine.rules import kinds
+from flotil.engine.rules.entries import differ
+from flotil.engine.runtime.hooks import write_hooks
+from flotil.engine.runtime.inventory import ContendedError
+from flotil.engine.runtime.lock import Lock
+from flotil.engine.waits.checks import await_checks
+from flotil.engine.waits.exports import collect_exports
+from flotil.errors import ClusterError
+from flotil.kube import ApiError
+from flotil.manifests import Json
+
+# The time allowed for saving the inventory, even past the deadline or after Ctrl-C.
+_CLEAN_UP = 15.0
+
+
+class Execution:
+    """Raises ContendedError, before any object is written, if the plan is out of date."""
+
+    def __init__(self, work: Work) -> None:
+        self._run = work.run
+        self._work = work
+        self._entries = work.intent()
+        self._stored = work.scene.inventory
+        self._hooks = work.scene.hooks
+        self._applier = Applier(work, self._entries)
+        self._pruner = Pruner(work, self._entries)
+
+    async def execute(self) -> None:
+        run, work = self._run, self._work
+        run.report.planned(work.plan())
+        if work.refusals:
+            for refusal in work.refusals:
+                run.report.failed(refusal)
+        elif work.writes or self._stored.lock or self._has_news():
+            await self._execute_locked()
+        else:
+            await self._execute_unlocked()
+
+    def _has_news(self) -> bool:
+        """Whether the inventory or what is kept beside it needs a write, though no object does."""
+        scene, entries = self._work.scene, self._entries
+        if self._stored.meta is None and not entries:
+            return False
+        return (
+            self._is_over()
+            or differ(self._stored.entries, entries)
+            or self._header() != self._stored.header
+            or self._hooks != self._work.hooks_for(entries)
+            or (scene.mirror is not None and scene.mirror.is_stale(entries))
+        )
+
+    def _header(self) -> Json:
+        has_hooks = bool(self._hooks or self._work.hooks_for(self._entries))
+        return self._work.header(self._entries, has_hooks=has_hooks)
+
+    def _is_over(self) -> bool:
+        """Whether the bundle has ended. An object outside it may yet be left to delete."""
+        return self._run.options.destroy and not self._entries and not self._run.report.errors
+
+    async def _phases(self) -> None:
+        run, options = self._run, self._run.options
+        if not any(step.error for step in self._work.steps.values()):
+            await self._pruner.prune_first()
+        run.phase = "applying objects"
+        await self._applier.apply()
+        applying = not options.destroy
+        try:
+            if applying and options.wait and not run.report.errors:
+                await await_checks(run, options.spec.readiness_checks)
+        except ClusterError as error:
+            run.report.failed(error)
+        await self._pruner.prune()
+        if applying and not run.report.errors:
+            run.report.exports.update(await collect_exports(run, options.spec.exports))
+            await self._applier.run_hooks()
+
+    async def _execute_unlocked(self) -> None:
+        try:
+            async with self._run.in_time():
+                await self._phases()
+        finally:
+            # A Job that an earlier run started may have failed meanwhile.
+            if differ(self._stored.entries, self._entries):
+                with contextlib.suppress(ContendedError):
+                    await self._run.store.write(
+                        self._stored, self._entries, self._stored.header, None
+                    )
+
+    async def _execute_locked(self) -> None:
+        run = self._run
+        lock = await self._take_lock()
+        finished = False
+        try:
+            async with run.in_time():
+                async with lock.held():
+                    await self._store_companions(final=False)
+                    await self._phases()
+                if self._pruner.home:
+                    await self._pruner.delete_home()
+            finished = True
+        finally:
+            await self._unlock(lock, finished)
+        async with run.in_time():
+            await self._pruner.see_off()
+
+    async def _take_lock(self) -> Lock:
+        run = self._run
+        lock = Lock(run.cluster, run.store, self._stored, self._entries, self._header())
+        try:
+            async with run.in_time():
+                if self._work.scene.homeless and not run.options.destroy:
+                    await self._make_home()
+                run.phase = "taking the lock"
+                await lock.acquire()
+        except (asyncio.CancelledError, DeadlineError) as error:
+            obstacle = lock.obstacle
+            with contextlib.suppress(ClusterError, TimeoutError):
+                async with asyncio.timeout(_CLEAN_UP):
+                    await lock.release_if_taken()
+            if obstacle and isinstance(error, DeadlineError):
+                raise obstacle from None
+            raise
+        run.lock = lock
+        return lock
+
+    async def _make_home(self) -> None:
+        run = self._run
+        run.phase = f"creating the namespace {run.me.namespace}"
+        step = self._work.steps.get(kinds.namespace_ref(run.me.namespace))
+        if step and step.writes:
+            await self._applier.apply_first(step)
+            return
+        body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": run.me.namespace}}
+        try:
+            await run.client.create(NAMESPACES, "", body)
+        except ApiError as error:
+            if error.status != 409:
+                message = f"cannot create the namespace {run.me.namespace}: {error.message}"
+                raise InventoryError(run.cluster, message) from None
+
+    async def _store_companions(self, *, final: bool, over: bool = False) -> None:
+        """Bring the delete hooks and the ResourceGroup into step with the entries."""
+        run, mirror = self._run, self._work.scene.mirror
+        hooks = self._work.hooks_for(self._entries)
+        if hooks != self._hooks:
+            await write_hooks(run, hooks)
+            self._hooks = hooks
+        if mirror:
+            mirror.wanted &= not over
+            await mirror.write(self._entries, run.report.statuses if final else None)
+
+    async def _unlock(self, lock: Lock, finished: bool) -> None:
+        run, home = self._run, self._pruner.home
+        lost = isinstance(sys.exception(), LockError)
+        # The inventory goes with its Namespace, and may have gone already.
+        going = home is not None and run.report.is_deleting(home.ref)
+        over = going or (finished and self._is_over())
+        try:
+            async with asyncio.timeout(_CLEAN_UP):
+                try:
+                    if not (lost or going):
+                        await self._store_companions(final=True, over=over)
+                except ClusterError as error:
+                    run.report.failed(error)
+                    over = False
+                lock.header = self._header()
+                await lock.release(remove=over)
+        except (ClusterError, TimeoutError) as error:
+            if lock.obstacle:
+                run.report.failed(lock.obstacle)
+            elif not going and not (lost and isinstance(error, LockError)):
+                cause = error if isinstance(error, ClusterError) else "no answer"
+                message = f"the outcome of this run could not be recorded: {cause}"
+                remedy = "Run it again. Everything that it created is in the inventory."
+                run.report.failed(
+                    InventoryError(run.cluster, message, remedy=remedy, retryable=True)
+                )

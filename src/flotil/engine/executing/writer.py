@@ -1,0 +1,205 @@
+"""Write one declared object, with the preconditions that keep it from touching another's.
+
+Each write names the version that its ownership was judged on. On a conflict the object is read
+and judged again, so a rival that got in first is never overwritten.
+"""
+
+from collections.abc import Mapping
+
+from flotil.engine.model.changes import Action
+from flotil.engine.model.errors import ApplyError, ImmutableFieldError
+from flotil.engine.planning.bodies import (
+    creation_body,
+    needs_live_content,
+    own_mark,
+    preconditions,
+    update_body,
+)
+from flotil.engine.planning.sending import send
+from flotil.engine.planning.steps import Step, ownership_error, take_stock
+from flotil.engine.rules import adoption
+from flotil.engine.rules.entries import Entries
+from flotil.engine.rules.managed import content_fields
+from flotil.engine.rules.marks import owners_of
+from flotil.engine.rules.merging import merge_patches
+from flotil.engine.rules.ownership import Standing, other_owners
+from flotil.engine.rules.policy import protection
+from flotil.engine.rules.rejections import stale_default
+from flotil.engine.runtime.run import Run
+from flotil.engine.waits.waiting import Waiter
+from flotil.kube import ApiError
+from flotil.manifests import Json, ObjectRef, maps
+from flotil.readiness import has_readiness
+
+# How often a write is tried when other writers keep getting in first.
+TRIES = 20
+
+
+def is_conflict(error: ApiError) -> bool:
+    """A UID that no longer matches may be reported as an invalid change of the UID."""
+    return error.status == 409 or [cause.field for cause in error.causes] == ["metadata.uid"]
+
+
+class Writer:
+    """Raises ApiError where the server refuses, and ObjectError where we do."""
+
+    def __init__(
+        self, run: Run, steps: Mapping[ObjectRef, Step], entries: Entries, waiter: Waiter
+    ) -> None:
+        self._run = run
+        self._steps = steps
+        self._entries = entries
+        self._waiter = waiter
+
+    async def write(self, step: Step) -> Json | None:
+        """Create the object if `step.live` is None. None means that it is now to be skipped."""
+        for _ in range(TRIES):
+            if step.action is Action.SKIP:
+                return None
+            try:
+                return await self._write_once(step)
+            except ApiError as error:
+                if step.live and (patch := stale_default(step.target.body, error)):
+                    await self._clear_default(step, patch | {"metadata": preconditions(step.live)})
+                elif not is_conflict(error) and (error.status != 404 or step.live is None):
+                    raise
+                await self._look_again(step)
+                if error.status == 404 and step.live is not None:
+                    raise
+        raise self._changed(step, "other writers keep changing it")
+
+    async def delete_for_replacement(self, step: Step) -> None:
+        assert step.target.resource is not None
+        reason = step.reason
+        for _ in range(TRIES):
+            assert step.live is not None
+            try:
+                async with self._run.writing(step.ref):
+                    await self._run.client.delete(
+                        step.target.resource,
+                        step.ref.namespace,
+                        step.ref.name,
+                        uid=step.live["uid"],
+                        resource_version=step.live["resourceVersion"],
+                    )
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+            else:
+                return
+            await self._look_again(step)
+            step.action = Action.REPLACE
+            if protection(step.live) or other_owners(step.live, self._run.me):
+                detail = f"{reason}, and it is not replaced because it is now protected or shared"
+                raise ImmutableFieldError(self._run.cluster, step.ref, detail)
+        raise self._changed(step, "other writers keep changing it")
+
+    async def run_hook(self, step: Step, uid: str) -> Json:
+        """Patch an object once it is deployed. The fields go to a manager of their own."""
+        patch = merge_patches(step.target.settings.after_deployment, {"metadata": {"uid": uid}})
+        return await self._patch(step, patch)
+
+    async def _write_once(self, step: Step) -> Json:
+        run = self._run
+        live = None
+        if step.live is not None:
+            live = {"metadata": step.live}
+            if step.is_frozen or self._needs_handover(step):
+                live = await self._hand_over(step, step.live)
+                step.live = live["metadata"]
+                if step.is_frozen:
+                    return live
+            elif needs_live_content(step):
+                live = await self._get(step, metadata_only=False)
+                if live is None or preconditions(live["metadata"]) != preconditions(step.live):
+                    raise ApiError(409, "Conflict", "the object has changed")
+        if live is None:
+            body = creation_body(step, run.me)
+        else:
+            body = update_body(step, run.me, live, run.options.evicted)
+        async with run.writing(step.ref):
+            brief = not has_readiness(*step.ref.group_kind)
+            return await send(run, step, body, live, metadata_only=brief)
+
+    async def _clear_default(self, step: Step, patch: Json) -> None:
+        try:
+            await self._patch(step, patch, step.manager(self._run.me))
+        except ApiError as error:
+            if not is_conflict(error):
+                raise
+
+    def _needs_handover(self, step: Step) -> bool:
+        live, applies = step.live or {}, step.target.settings.strategy == "apply"
+        return (
+            step.standing is Standing.ADOPTABLE
+            or not self._run.options.evicted.isdisjoint(owners_of(live))
+            or (applies and bool(self._absorbed(step, live)))
+        )
+
+    def _absorbed(self, step: Step, meta: Json) -> list[Json]:
+        me, adopting = self._run.me, step.standing is Standing.ADOPTABLE
+        return adoption.absorbed(meta, me, step.manager(me), adopting=adopting)
+
+    async def _hand_over(self, step: Step, live: Json) -> Json:
+        """One patch sets our mark, clears the old owner's, and makes its fields ours."""
+        me, target = self._run.me, step.target
+        adopting, evicted = step.standing is Standing.ADOPTABLE, self._run.options.evicted
+        erased = adoption.erased_claims(live, target.body["metadata"], evicted, adopting=adopting)
+        meta = merge_patches(erased, {} if step.borrowed else own_mark(step, me))
+        if step.standing is not Standing.AWAITING:
+            manager = step.manager(me)
+            # The fields of an object with no record show only in a dry run, as before-first-apply.
+            record = {**live, "managedFields": maps(live, "managedFields") or step.previewed}
+            old = self._absorbed(step, record)
+            declared = content_fields({"managedFields": step.previewed}, manager) or {}
+            meta["managedFields"] = adoption.merged_entries(
+                record, old, manager, target.body["apiVersion"], declared
+            )
+        return await self._patch(step, {"metadata": meta | preconditions(live)})
+
+    async def _look_again(self, step: Step) -> None:
+        run, ref, planned = self._run, step.ref, step.action
+        assert step.target.resource is not None
+        found = await self._get(step, metadata_only=True)
+        live = found["metadata"] if found else None
+        # Only these have no UID on record, and so may meet whatever object has the name now.
+        open_minded = step.live is None or planned in (Action.CREATE, Action.JOIN)
+        if not open_minded and (live is None or live["uid"] != (step.live or {})["uid"]):
+            raise self._changed(step, "someone deleted or replaced it during this run")
+        if live is not None and open_minded and "deletionTimestamp" in live:
+            await self._waiter.until_gone(ref, step.target.resource, live["uid"])
+            live = None
+        if live is None:
+            step.live, step.standing = None, Standing.OURS
+            step.action = planned if planned is Action.REPLACE else Action.CREATE
+            return
+        take_stock(run, step, live, self._entries.get(ref), self._steps)
+        if step.standing is Standing.FOREIGN:
+            if (open_minded or planned is Action.ADOPT) and not run.me.has_marked(live):
+                self._entries.pop(ref, None)
+            raise ownership_error(run, step)
+        if step.standing is Standing.OURS and planned is not Action.PROPOSE:
+            step.action = planned  # It may be our own write, whose reply was lost.
+
+    def _changed(self, step: Step, detail: str) -> ApplyError:
+        remedy = "Run it again."
+        return ApplyError(self._run.cluster, step.ref, detail, remedy=remedy, retryable=True)
+
+    async def _get(self, step: Step, *, metadata_only: bool) -> Json | None:
+        assert step.target.resource is not None
+        return await self._run.client.get(
+            step.target.resource, step.ref.namespace, step.ref.name, metadata_only=metadata_only
+        )
+
+    async def _patch(self, step: Step, patch: Json, manager: str = "flotil") -> Json:
+        run, ref = self._run, step.ref
+        assert step.target.resource is not None
+        async with run.writing(step.ref):
+            return await run.client.patch(
+                step.target.resource,
+                ref.namespace,
+                ref.name,
+                patch,
+                manager=manager,
+                warn=run.warn_about(ref),
+            )

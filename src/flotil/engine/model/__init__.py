@@ -1,0 +1,1 @@
+"""The public types: what a user gives a run, and what it gives back."""

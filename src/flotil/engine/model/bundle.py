@@ -1,0 +1,109 @@
+"""What a user asks for: a named set of manifests, and how they are handled."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from flotil.engine.model.names import check_bundle_name, check_label, check_namespace
+from flotil.manifests import manifests_from_objects
+from flotil.sources import DataSource, ObjectSource, PathSource, Source, read_file, source_for
+from flotil.spec import BundleSpec, read_bundle_file, spec_from_mapping
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bundle:
+    """Manifests that are applied, pruned and destroyed together. Build one with `from_...`.
+
+    `namespace` holds the inventory and is the default for objects that name none. Without it,
+    the kubeconfig context's namespace serves. `labels` are added to every object. `spec` takes
+    the other fields of a Bundle file's `spec`, spelt as they are there.
+    """
+
+    name: str
+    namespace: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    _sources: tuple[Source, ...] = field(repr=False)
+    _spec: BundleSpec = field(default_factory=BundleSpec, repr=False)
+
+    def __post_init__(self) -> None:
+        check_bundle_name(self.name)
+        if self.namespace is not None:
+            check_namespace(self.namespace)
+        for key, value in self.labels.items():
+            check_label(key, value)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        name: str | None = None,
+        namespace: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Self:
+        """A Bundle file. The arguments win over what it says."""
+        file = Path(path)
+        found = read_bundle_file(read_file(file), str(file))
+        name = found.metadata.name if name is None else name
+        return cls._build((), name, namespace, labels, found.spec, file.parent)
+
+    @classmethod
+    def from_path(
+        cls,
+        *paths: str | os.PathLike[str],
+        name: str,
+        namespace: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        spec: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Files, folders or URLs. They are read afresh by each run."""
+        sources = tuple(source_for(path) for path in paths)
+        return cls._build(sources, name, namespace, labels, spec_from_mapping(spec or {}))
+
+    @classmethod
+    def from_text(
+        cls,
+        text: str,
+        *,
+        name: str,
+        namespace: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        spec: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """YAML or JSON documents in a string."""
+        source = DataSource(text.encode(), "<text>")
+        return cls._build((source,), name, namespace, labels, spec_from_mapping(spec or {}))
+
+    @classmethod
+    def from_objects(
+        cls,
+        objects: Iterable[Mapping[str, Any]],
+        *,
+        name: str,
+        namespace: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        spec: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Manifests as dictionaries, which are copied."""
+        source = ObjectSource(tuple(manifests_from_objects(objects)))
+        return cls._build((source,), name, namespace, labels, spec_from_mapping(spec or {}))
+
+    @classmethod
+    def _build(
+        cls,
+        sources: tuple[Source, ...],
+        name: str,
+        namespace: str | None,
+        labels: Mapping[str, str] | None,
+        spec: BundleSpec,
+        folder: Path = Path(),
+    ) -> Self:
+        return cls(
+            name=name,
+            namespace=spec.namespace if namespace is None else namespace,
+            labels={**spec.labels, **(labels or {})},
+            _sources=(*sources, *(PathSource(folder / source.path) for source in spec.sources)),
+            _spec=spec,
+        )

@@ -1,0 +1,176 @@
+"""How a run ended, object by object."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from flotil.engine.model.changes import Action
+from flotil.errors import ClusterError, FlotilError
+from flotil.manifests import ObjectRef
+
+
+class Strategy(StrEnum):
+    """Whether the object was meant to be there or to go."""
+
+    APPLY = "Apply"
+    DELETE = "Delete"
+
+
+class Actuation(StrEnum):
+    """What became of the write. An object that needed none has succeeded."""
+
+    PENDING = "Pending"
+    SUCCEEDED = "Succeeded"
+    SKIPPED = "Skipped"
+    FAILED = "Failed"
+
+
+class Reconcile(StrEnum):
+    """What became of the wait for the object to be ready, or gone."""
+
+    PENDING = "Pending"
+    SUCCEEDED = "Succeeded"
+    SKIPPED = "Skipped"
+    FAILED = "Failed"
+    TIMEOUT = "Timeout"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ObjectStatus:
+    """One object's part in a run. `cluster` is set only if it is on another cluster."""
+
+    ref: ObjectRef
+    action: Action
+    strategy: Strategy
+    actuation: Actuation = Actuation.PENDING
+    reconcile: Reconcile = Reconcile.PENDING
+    message: str = ""
+    cluster: str = ""
+
+    def __str__(self) -> str:
+        line = (
+            f"{self.ref} action={self.action} strategy={self.strategy} "
+            f"actuation={self.actuation} reconcile={self.reconcile}"
+        )
+        return f"{line}: {self.message}" if self.message else line
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Stats:
+    """Objects counted by outcome.
+
+    Each object is in one count from `created` to `pending`. The last three count waits.
+    """
+
+    created: int = 0
+    updated: int = 0
+    replaced: int = 0
+    adopted: int = 0
+    joined: int = 0
+    proposed: int = 0
+    unchanged: int = 0
+    deleted: int = 0
+    released: int = 0
+    kept: int = 0
+    skipped: int = 0
+    failed: int = 0
+    pending: int = 0
+    ready: int = 0
+    unhealthy: int = 0
+    timed_out: int = 0
+
+    def __str__(self) -> str:
+        counts = ((getattr(self, name), name.replace("_", " ")) for name in self.__slots__)
+        return ", ".join(f"{count} {name}" for count, name in counts if count) or "no objects"
+
+
+DONE = {
+    Action.CREATE: "created",
+    Action.UPDATE: "updated",
+    Action.REPLACE: "replaced",
+    Action.ADOPT: "adopted",
+    Action.JOIN: "joined",
+    Action.PROPOSE: "proposed",
+    Action.UNCHANGED: "unchanged",
+    Action.DELETE: "deleted",
+    Action.RELEASE: "released",
+    Action.FORGET: "released",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Result:
+    """The outcome of a run on one cluster. `exports` may hold Secret data, so `repr` omits it."""
+
+    cluster: str
+    bundle: str
+    namespace: str
+    objects: tuple[ObjectStatus, ...]
+    errors: tuple[FlotilError, ...] = ()
+    warnings: tuple[str, ...] = ()
+    exports: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    seconds: float = 0.0
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    @property
+    def stats(self) -> Stats:
+        counts: Counter[str] = Counter()
+        for status in self.objects:
+            if status.action is Action.KEEP:
+                counts["kept"] += 1
+            elif status.actuation is Actuation.SUCCEEDED:
+                counts[DONE[status.action]] += 1
+            else:
+                counts[status.actuation.lower()] += 1
+        return Stats(
+            **counts,
+            ready=len(self.select(strategy=Strategy.APPLY, reconcile=Reconcile.SUCCEEDED)),
+            unhealthy=len(self.select(reconcile=Reconcile.FAILED)),
+            timed_out=len(self.select(reconcile=Reconcile.TIMEOUT)),
+        )
+
+    def select(
+        self,
+        *,
+        strategy: Strategy | None = None,
+        actuation: Actuation | None = None,
+        reconcile: Reconcile | None = None,
+    ) -> list[ObjectStatus]:
+        """The objects that match every criterion given."""
+        return [
+            status
+            for status in self.objects
+            if strategy in (None, status.strategy)
+            and actuation in (None, status.actuation)
+            and reconcile in (None, status.reconcile)
+        ]
+
+    def log(self, logger: logging.Logger, level: int = logging.INFO) -> None:
+        """Write a line for each object, and one for the totals."""
+        for status in self.objects:
+            logger.log(level, "%s: %s", self.cluster, status)
+        logger.log(level, "%s", self)
+
+    def __str__(self) -> str:
+        return f"{self.cluster}: bundle {self.namespace}/{self.bundle}: {self.stats}"
+
+
+class RunError(ClusterError):
+    """A run failed or was refused. `result.errors` holds each typed cause."""
+
+    code = "run-failed"
+
+    def __init__(self, result: Result) -> None:
+        first, *rest = result.errors
+        super().__init__(
+            f"{first} (and {len(rest)} more)" if rest else str(first),
+            remedy=first.remedy,
+            retryable=all(error.retryable for error in result.errors),
+        )
+        self.result = result

@@ -1,0 +1,1 @@
+"""From manifests and the cluster's state to a plan. It reads and dry-runs, and writes nothing."""

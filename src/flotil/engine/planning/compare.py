@@ -1,0 +1,278 @@
+"""Ask the server, by dry run, what writing an object would do."""
+
+import copy
+from collections.abc import Mapping
+
+from flotil.engine.model.changes import Action, FieldChange
+from flotil.engine.model.errors import ApplyError, ImmutableFieldError
+from flotil.engine.planning.autoscalers import Autoscalers
+from flotil.engine.planning.bodies import creation_body, update_body
+from flotil.engine.planning.contents import CONTAINERS, is_data
+from flotil.engine.planning.judge import Judge
+from flotil.engine.planning.sending import send
+from flotil.engine.planning.steps import Step, is_untouched, take_stock
+from flotil.engine.rules import adoption, diff, kinds, rejections
+from flotil.engine.rules.entries import Entry
+from flotil.engine.rules.managed import content_fields, fields_of, remove_fields, we_hold
+from flotil.engine.rules.marks import annotations_of, is_bookkeeping, labels_of, owners_of
+from flotil.engine.rules.merging import apply_patch
+from flotil.engine.rules.ownership import Standing, other_owners
+from flotil.engine.rules.policy import REPLACE, protection
+from flotil.engine.runtime.run import Run
+from flotil.kube import ApiError, Resource
+from flotil.manifests import Json, ObjectRef, dig, maps
+
+_TRIES = 10
+
+
+class Comparer:
+    """Settles the steps that metadata could not. CRDs must be settled before their objects."""
+
+    def __init__(
+        self, run: Run, steps: Mapping[ObjectRef, Step], autoscalers: Autoscalers, judge: Judge
+    ) -> None:
+        self._run = run
+        self._steps = steps
+        self._autoscalers = autoscalers
+        self._judge = judge
+
+    async def check_creation(self, step: Step) -> None:
+        body = creation_body(step, self._run.me)
+        try:
+            await send(self._run, step, body, None, dry_run=True, metadata_only=True)
+        except ApiError as error:
+            if error.status != 409:  # The object that it will follow is still terminating.
+                self._note_rejection(step, error)
+
+    async def compare(
+        self, step: Step, entry: Entry | None, served: Resource, known: Json | None
+    ) -> None:
+        """Find the step's fields, and whether it writes at all.
+
+        `served` can be read now. `known` is the whole object, if that has been read already.
+        """
+        run, ref, target = self._run, step.ref, step.target
+        assert step.live is not None
+        step.autoscaled = await self._is_autoscaled(step, step.live)
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                live, known = known or await run.client.get(served, ref.namespace, ref.name), None
+            except ApiError as error:
+                return step.block(apply_error(run, step, error))
+            if live is None or live["metadata"]["uid"] != step.live["uid"]:
+                # Whatever has that name now, a create-only write cannot harm it.
+                return make_creation(step, None)
+            if live["metadata"]["resourceVersion"] != step.live["resourceVersion"]:
+                take_stock(run, step, live["metadata"], entry, self._steps)
+                if step.action is Action.SKIP:
+                    return None
+            if target.is_secret:
+                run.redactor.learn(live)
+                untouched = target.settings.is_plain and is_untouched(
+                    target, live["metadata"], entry, run.me
+                )
+                if step.action is Action.UPDATE and untouched and _holds_values(live, target.body):
+                    step.action = Action.UNCHANGED
+                    return None
+            body = update_body(step, run.me, live, run.options.evicted)
+            try:
+                return self._settle(step, entry, live, await self._preview(step, live, body))
+            except ApiError as error:
+                if error.status != 409 or not tries_left:
+                    return await self._rejected(step, entry, live, body, error)
+        return None
+
+    async def _is_autoscaled(self, step: Step, live: Json) -> bool:
+        if step.target.settings.retain_replicas:
+            return True
+        at_stake = (
+            dig(step.target.body, "spec", "replicas") is not None
+            or we_hold(live, self._run.me, "spec", "replicas")
+            or step.target.settings.strategy != "apply"
+            or step.standing is Standing.ADOPTABLE
+        )
+        scalable = "spec" in step.target.body
+        return at_stake and scalable and await self._autoscalers.controls(step.ref, live)
+
+    async def _preview(self, step: Step, live: Json, body: Json) -> Json:
+        """The object as it will be once it is written, handed over and patched by its hook."""
+        run, settings = self._run, step.target.settings
+        merged = await send(run, step, body, live, dry_run=True)
+        step.previewed = maps(merged, "metadata", "managedFields")
+        adopting = step.standing is Standing.ADOPTABLE
+        meta = {**live["metadata"], "managedFields": step.previewed}
+        old = adoption.absorbed(meta, run.me, step.manager(run.me), adopting=adopting)
+        if not (old or adopting or settings.after_deployment):
+            return merged
+        # No one request does all this, so do the rest here and let the server fill in defaults.
+        final = copy.deepcopy(merged)
+        if settings.strategy == "apply":
+            wanted = fields_of(entry for entry in step.previewed if entry not in old)
+            remove_fields(final, adoption.inherited(meta, old), wanted)
+        if adopting:
+            erased = adoption.erased_claims(
+                meta, body["metadata"], run.options.evicted, adopting=True
+            )
+            final = apply_patch(final, {"metadata": erased})
+        final = apply_patch(final, settings.after_deployment)
+        final["metadata"]["managedFields"] = maps(live, "metadata", "managedFields")
+        return await send(run, step, final, live, dry_run=True, strategy="patch")
+
+    def _settle(self, step: Step, entry: Entry | None, live: Json, merged: Json) -> None:
+        target, me = step.target, self._run.me
+        assert target.resource is not None
+        status = bool(target.body.get("status")) and "status" not in target.resource.subresources
+        before, after = (diff.content(obj, status=status) for obj in (live, merged))
+        step.fields = diff.compare(before, after, secret=target.is_secret)
+        if step.action is not Action.UPDATE:
+            return
+        step.action = Action.UPDATE if step.fields else Action.UNCHANGED
+        step.refresh = not _same_marks(live["metadata"], merged["metadata"])
+        # A field that we do not hold would stay when it leaves the manifest.
+        same_manifest = entry is not None and entry.digest == target.digest
+        ours_alone = target.settings.is_plain and not step.autoscaled
+        if target.settings.strategy == "apply" and (ours_alone or not same_manifest):
+            manager = step.manager(me)
+            wanted = content_fields({"managedFields": step.previewed}, manager)
+            step.refresh |= content_fields(live["metadata"], manager) != wanted
+            step.refresh |= bool(adoption.absorbed(live["metadata"], me, manager, adopting=False))
+
+    async def _rejected(
+        self, step: Step, entry: Entry | None, live: Json, body: Json, error: ApiError
+    ) -> None:
+        after = diff.content(body)
+        before = diff.declared_part(diff.content(live), after)
+        step.fields = diff.compare(before, after, secret=step.target.is_secret)
+        same_manifest = entry is not None and entry.digest == step.target.digest
+        if step.action is Action.UPDATE and same_manifest and not step.fields:
+            step.action = Action.UNCHANGED
+        elif rejections.stale_default(body, error):
+            return  # The write clears it first.
+        elif fixed := rejections.immutable_fields(error):
+            await self._replace_or_refuse(step, live, _name_fields(fixed, step.fields))
+        elif step.standing is Standing.ADOPTABLE and error.status == 422:
+            # The old manager's fields may clash with ours, and they go only in the real write.
+            if await self._is_creatable(step, live):
+                self._unchecked(step, error)
+        else:
+            self._note_rejection(step, error)
+            # These write our mark first, which must not happen for a manifest that is refused.
+            step.blocked |= step.action in (Action.ADOPT, Action.PROPOSE) and bool(step.error)
+
+    async def _replace_or_refuse(self, step: Step, live: Json, fields: str) -> None:
+        ref, target, run = step.ref, step.target, self._run
+        assert target.resource is not None
+        detail = f"{fields} cannot change once the object exists"
+        remedy = f'Undo the change, or annotate it {REPLACE}: "true" to delete and recreate it.'
+        if is_data(ref, live["metadata"]):
+            remedy = "Undo the change."
+        if target.settings.replace:
+            if not await self._is_creatable(step, live):
+                return None
+            obstacle = await self._obstacle_to_replacing(step, live["metadata"])
+            if obstacle is None:
+                step.action, step.reason, step.follows = Action.REPLACE, detail, True
+                return None
+            detail, remedy = f"{detail}, and it is not replaced because {obstacle}", ""
+        return step.block(
+            ImmutableFieldError(run.cluster, ref, f"{detail} ({target.origin})", remedy=remedy)
+        )
+
+    async def _is_creatable(self, step: Step, live: Json) -> bool:
+        """Whether the manifest is valid by itself. If not, the step is blocked."""
+        assert step.target.resource is not None
+        body = creation_body(step, self._run.me)
+        del body["metadata"]["resourceVersion"]
+        try:
+            await self._run.client.create(
+                step.target.resource, step.ref.namespace, body, dry_run=True
+            )
+        except ApiError as error:
+            if not rejections.clashes_only_with(live, error):
+                step.block(apply_error(self._run, step, error))
+        return not step.blocked
+
+    async def _obstacle_to_replacing(self, step: Step, live: Json) -> str | None:
+        if step.ref.group_kind in CONTAINERS:
+            return "all that it holds would go with it"
+        if step.standing is not Standing.OURS or other_owners(live, self._run.me):
+            return "it is not this bundle's alone"
+        if protected := protection(live):
+            return f"it is marked {protected}"
+        if step.target.settings.protected:
+            return "its manifest or a rule protects it"
+        assert step.target.resource is not None
+        return await self._judge.data_in(step.ref, step.target.resource, live)
+
+    def _note_rejection(self, step: Step, error: ApiError) -> None:
+        """A rejection that the run's earlier work may cure is not reported as an error."""
+        run = self._run
+        changing = [need for need in step.target.needs if self._steps[need].writes]
+        new_home = run.options.create_namespace and step.ref.namespace == run.me.namespace
+        if rejections.webhook_is_down(error) or (
+            run.options.prune_first and rejections.wants_what_is_taken(error)
+        ):
+            self._unchecked(step, error)
+        elif not (
+            any(need.group_kind == kinds.CRD for need in changing)
+            or ((changing or new_home) and rejections.awaits_something_new(error))
+        ):
+            step.error = apply_error(run, step, error)
+
+    def _unchecked(self, step: Step, error: ApiError) -> None:
+        detail = self._run.redactor.error(step.ref, error)
+        self._run.report.warn(f"the preview of {step.ref} is unchecked: {detail}")
+
+
+def apply_error(run: Run, step: Step, error: ApiError) -> ApplyError:
+    origin = step.target.origin
+    fixed = rejections.immutable_fields(error)
+    if fixed and len(fixed) == len(error.causes):
+        detail = f"{', '.join(fixed)} cannot change once the object exists ({origin})"
+        return ImmutableFieldError(run.cluster, step.ref, detail)
+    detail = f"{run.redactor.error(step.ref, error)} ({origin})"
+    remedy = rejections.remedy_for(error)
+    return ApplyError(run.cluster, step.ref, detail, remedy=remedy, retryable=error.retryable)
+
+
+def make_creation(step: Step, predecessor: Json | None) -> None:
+    """Turn a step into a creation, after a terminating `predecessor` if there is one."""
+    step.action, step.standing, step.live = Action.CREATE, Standing.OURS, predecessor
+    step.follows = predecessor is not None
+    step.reason = "the one there now is being deleted" if predecessor else ""
+    settings = step.target.settings
+    body = apply_patch(step.target.body, {"metadata": {"annotations": settings.on_create}})
+    after = diff.content(apply_patch(body, settings.after_deployment))
+    step.fields = diff.compare(diff.content({}), after, secret=step.target.is_secret)
+
+
+def _same_marks(first: Json, second: Json) -> bool:
+    """Whether two versions say the same of who owns the object. Sources may differ."""
+
+    def marks(meta: Json) -> object:
+        owners = {key: mark.wants for key, mark in owners_of(meta).items()}
+        found = (labels_of(meta), annotations_of(meta))
+        keys = [
+            {k: k in owners or v for k, v in part.items() if is_bookkeeping(k)} for part in found
+        ]
+        return owners, keys
+
+    return marks(first) == marks(second)
+
+
+def _holds_values(live: Json, secret: Json) -> bool:
+    """The part of a Secret that its digest leaves out."""
+    return bool(
+        secret.get("data", {}).items() <= (live.get("data") or {}).items()
+        and annotations_of(secret["metadata"]).items() <= annotations_of(live["metadata"]).items()
+    )
+
+
+def _name_fields(fixed: list[str], changes: tuple[FieldChange, ...]) -> str:
+    """The server may name only `spec`; the differences beneath it say more."""
+    names = []
+    for field in fixed:
+        within = [change.path for change in changes if change.path.startswith(f"{field}.")]
+        more = ", ..." if len(within) > 3 else ""
+        names.append(f"{field} (here {', '.join(within[:3])}{more})" if within else field)
+    return " and ".join(names)

@@ -1,0 +1,154 @@
+"""Sort removals into a Bundle's deletion groups, and find what those reach beyond it."""
+
+from collections.abc import Collection, Container, Sequence
+
+import msgspec
+
+from flotil.engine.model.errors import BundleError, InventoryError
+from flotil.engine.planning.contents import is_system
+from flotil.engine.planning.removals import Removal
+from flotil.engine.rules import kinds
+from flotil.engine.rules.entries import Entry
+from flotil.engine.rules.marks import labels_of
+from flotil.engine.rules.references import kinds_called
+from flotil.engine.runtime.inventory import ROLE, Inventory
+from flotil.engine.runtime.run import Run
+from flotil.errors import InputError
+from flotil.kube import ApiError, Discovery, Resource
+from flotil.manifests import ObjectRef
+from flotil.spec import CustomGroup, DeletionGroup, ResourceMatcher
+
+STORED = "deletionGroups"
+
+
+def groups_for(run: Run, inventory: Inventory) -> Sequence[DeletionGroup]:
+    """A destroy goes by the groups that the last apply stored, unless it is given some."""
+    options = run.options
+    if options.release:
+        return ()
+    if not options.destroy:
+        return options.spec.deletion_groups_during_update or ()
+    try:
+        stored = msgspec.convert(inventory.header.get(STORED, ()), tuple[DeletionGroup, ...])
+    except msgspec.ValidationError as error:
+        message = f"the stored deletion groups of bundle {run.me} are not understood: {error}"
+        raise InventoryError(run.cluster, message, remedy="Upgrade flotil.") from None
+    return options.spec.deletion_groups or stored
+
+
+def matches(group: DeletionGroup, ref: ObjectRef) -> bool:
+    if custom := group.custom_resource_group:
+        return not custom.target_name and any(_matches(item, ref) for item in custom.resources)
+    assert group.predefined_resource_group is not None
+    found = "cluster-scoped-resources"
+    if ref.namespace or ref.group_kind == kinds.CRD:
+        found = "namespaced-resources" if ref.namespace else "crds"
+    return group.predefined_resource_group.type == found
+
+
+def _matches(matcher: ResourceMatcher, ref: ObjectRef) -> bool:
+    return (
+        ref.group_kind == _group_kind(matcher)
+        and (matcher.names is None or ref.name in matcher.names)
+        and (matcher.namespaces is None or ref.namespace in matcher.namespaces)
+    )
+
+
+def _group_kind(matcher: ResourceMatcher) -> tuple[str, str]:
+    return matcher.api_version.rpartition("/")[0], matcher.kind
+
+
+def assign(groups: Sequence[DeletionGroup], removal: Removal) -> None:
+    """An object joins the first group that matches it. One that none matches is not deleted."""
+    for index, group in enumerate(groups):
+        if matches(group, removal.ref):
+            kind = group.custom_resource_group or group.predefined_resource_group
+            removal.group, removal.force = index, bool(kind and kind.force_delete)
+            return
+    if groups:
+        removal.let_go = removal.let_go or "no deletion group covers it"
+
+
+def check_groups(run: Run, discovery: Discovery, declared: Collection[ObjectRef]) -> None:
+    """A misspelt kind would match nothing, and nobody would notice until it mattered."""
+    spec, own = run.options.spec, {ref.group_kind for ref in declared}
+    for group in (*(spec.deletion_groups or ()), *(spec.deletion_groups_during_update or ())):
+        custom = group.custom_resource_group
+        if custom and not custom.target_name:
+            for matcher in custom.resources:
+                if _group_kind(matcher) not in own:
+                    _resolve(matcher, discovery)
+                if run.options.confined and custom.delete_all_resources:
+                    _namespaces(run, matcher, discovery.find(*_group_kind(matcher)))
+
+
+def _resolve(matcher: ResourceMatcher, discovery: Discovery) -> Resource | None:
+    """None for a kind that is not served, as when its CRD is gone or yet to come."""
+    found = discovery.find(*_group_kind(matcher))
+    if found is None and (alike := kinds_called(discovery, matcher.kind)):
+        raise InputError(
+            f"a deletion group names {matcher.kind} in {matcher.api_version}, which is no kind",
+            remedy=f"Did you mean kind {alike[0].kind} in {alike[0].api_version}?",
+        )
+    return found
+
+
+def _namespaces(run: Run, matcher: ResourceMatcher, resource: Resource | None) -> Sequence[str]:
+    if not run.options.confined:
+        return matcher.namespaces or ("",)
+    own = (run.me.namespace,)
+    if (resource and not resource.namespaced) or (matcher.namespaces or own) != own:
+        raise InputError(
+            f"a deletion group reaches for {matcher.kind} outside the namespace {own[0]}",
+            remedy="A bundle with scope namespace may not.",
+        )
+    return own
+
+
+async def reach_beyond(
+    run: Run, groups: Sequence[DeletionGroup], discovery: Discovery, known: Container[ObjectRef]
+) -> list[Removal]:
+    """What `deleteAllResources` covers, but for what is `known`: declared, or listed."""
+    found: dict[tuple[str, ObjectRef], Removal] = {}
+    for index, group in enumerate(groups):
+        custom = group.custom_resource_group
+        if not custom or not custom.delete_all_resources:
+            continue
+        site = await run.elsewhere(custom.target_name)
+        served = discovery if site is run else await site.client.discover()
+        for matcher in custom.resources:
+            for removal in await _list(site, custom, matcher, served):
+                home = removal.ref == kinds.namespace_ref(run.me.namespace)
+                if site is not run or not (home or removal.ref in known):
+                    removal.group = index
+                    found.setdefault((site.cluster, removal.ref), removal)
+    return list(found.values())
+
+
+async def _list(
+    site: Run, group: CustomGroup, matcher: ResourceMatcher, discovery: Discovery
+) -> list[Removal]:
+    api_group, kind = _group_kind(matcher)
+    resource = _resolve(matcher, discovery)
+    if resource is None:
+        if any(broken == api_group for broken, _ in discovery.broken):
+            message = f"a deletion group cannot list {kind}: the API {api_group} is unavailable"
+            raise BundleError(site.cluster, message, retryable=True)
+        return []
+    removals = []
+    for namespace in _namespaces(site, matcher, resource):
+        try:
+            listing = await site.client.list(resource, namespace, metadata_only=True)
+        except ApiError as error:
+            message = f"a deletion group cannot list {kind}: {error.message}"
+            raise BundleError(site.cluster, message, retryable=error.retryable) from None
+        for meta in (item["metadata"] for item in listing.items):
+            ref = ObjectRef(api_group, kind, meta.get("namespace", ""), meta["name"])
+            if _matches(matcher, ref) and not is_system(ref) and ROLE not in labels_of(meta):
+                entry = Entry(
+                    ref=ref, version=resource.version, plural=resource.plural, uid=meta["uid"]
+                )
+                removals.append(
+                    Removal(entry, resource, site, meta, force=group.force_delete, beyond=True)
+                )
+    return removals

@@ -1,0 +1,228 @@
+"""Work out everything that a run will do, without writing."""
+
+from flotil.engine.model.changes import Action, Plan
+from flotil.engine.model.errors import (
+    ApplyError,
+    BundleError,
+    InventoryError,
+    MassDeleteError,
+    OwnershipError,
+    PlanChangedError,
+)
+from flotil.engine.planning.autoscalers import Autoscalers
+from flotil.engine.planning.compare import Comparer, apply_error, make_creation
+from flotil.engine.planning.groups import check_groups
+from flotil.engine.planning.judge import Judge, over_budget
+from flotil.engine.planning.observe import Observed, observe, read_whole
+from flotil.engine.planning.removals import Removal
+from flotil.engine.planning.scene import Scene
+from flotil.engine.planning.scope import check_scope
+from flotil.engine.planning.steps import (
+    Step,
+    has_expired,
+    is_untouched,
+    ownership_error,
+    take_stock,
+)
+from flotil.engine.planning.sweep import plan_removals
+from flotil.engine.planning.targets import Target, fit
+from flotil.engine.planning.work import Work
+from flotil.engine.rules import adoption, kinds
+from flotil.engine.rules.marks import owners_of
+from flotil.engine.rules.ownership import Standing
+from flotil.engine.runtime.run import Run
+from flotil.engine.runtime.tasks import each
+from flotil.kube import ApiError, Resource
+from flotil.manifests import Manifest, ObjectRef
+
+
+async def make_work(
+    run: Run, scene: Scene, manifests: list[Manifest], *, check_creations: bool
+) -> Work:
+    """`check_creations` dry-runs new objects too, which only a preview gains by."""
+    targets = fit(run, manifests, scene.discovery, scene.entries)
+    check_scope(run, targets, scene.entries)
+    check_groups(run, scene.discovery, targets)
+    # Nothing may be pruned early to make room for an object that is invalid.
+    return await _Planner(run, scene, targets).work(
+        check_creations or bool(run.options.prune_first)
+    )
+
+
+class _Planner:
+    def __init__(self, run: Run, scene: Scene, targets: dict[ObjectRef, Target]) -> None:
+        self._run = run
+        self._scene = scene
+        self._targets = targets
+        self._served: dict[ObjectRef, Resource] = {}
+        self._observed: Observed = {}
+        self._steps: dict[ObjectRef, Step] = {}
+
+    async def work(self, check_creations: bool) -> Work:
+        run, scene = self._run, self._scene
+        for target in self._targets.values():
+            if target.is_secret:
+                run.redactor.learn(target.body)
+        managed = {ref: target for ref, target in self._targets.items() if not target.is_ignored}
+        self._served, self._observed = await observe(run, scene, managed)
+        # An object's fate depends on its Namespace's and its CRD's.
+        for target in sorted(managed.values(), key=lambda t: bool(t.needs.holders)):
+            self._steps[target.ref] = self._first_look(target)
+        in_use = self._in_use()
+        await self._compare(Judge(run, in_use), check_creations)
+        for step in self._steps.values():
+            self._conclude(step)
+        steps = {
+            ref: self._steps.get(ref) or Step(target, Action.SKIP, reason="its policy is ignore")
+            for ref, target in self._targets.items()
+            # An ignored object that is listed is a removal instead: it is released.
+            if ref in managed or ref not in scene.entries
+        }
+        ignored = scene.ignored if run.options.destroy else self._targets.keys() - managed.keys()
+        judge = Judge(run, in_use, ignored)
+        removals = await plan_removals(
+            run, scene, self._targets, steps, self._served, self._observed, judge
+        )
+        return Work(run, scene, steps, removals, in_use, ignored, self._refusals(removals))
+
+    def _first_look(self, target: Target) -> Step:
+        """Settle what metadata can. What still writes after this is compared."""
+        run, ref = self._run, target.ref
+        entry, live = self._scene.entries.get(ref), self._observed.get(ref)
+        step = Step(target, Action.UPDATE if entry else Action.CREATE)
+        if target.resource is None:
+            detail = f"the API {target.body['apiVersion']} is unavailable ({target.origin})"
+            step.block(ApplyError(run.cluster, ref, detail, retryable=True))
+        elif isinstance(live, ApiError):
+            step.block(apply_error(run, step, live))
+        elif live is None and has_expired(target, entry):
+            step.action, step.reason = Action.UNCHANGED, "it has run, and expired"
+        elif live is None:
+            make_creation(step, None)
+        else:
+            take_stock(run, step, live, entry, self._steps)
+            self._look_closer(step)
+        return step
+
+    def _look_closer(self, step: Step) -> None:
+        target, live, entry = step.target, step.live, self._scene.entries.get(step.ref)
+        assert live is not None
+        if step.standing in (Standing.FOREIGN, Standing.LEFT_ALONE):
+            return
+        doomed = "deletionTimestamp" in live or any(
+            self._steps[holder].follows for holder in target.needs.holders
+        )
+        if doomed and has_expired(target, entry):
+            step.action = Action.UNCHANGED
+        elif doomed:
+            make_creation(step, live)
+        elif step.action is not Action.UPDATE:
+            return
+        elif step.is_frozen:
+            step.action, step.reason = Action.UNCHANGED, "its policy is immutable"
+        elif not target.is_secret and is_untouched(target, live, entry, self._run.me):
+            step.action = Action.UNCHANGED
+
+    async def _compare(self, judge: Judge, check_creations: bool) -> None:
+        run, entries = self._run, self._scene.entries
+        autoscalers = Autoscalers(run.client, self._targets, entries)
+        comparer = Comparer(run, self._steps, autoscalers, judge)
+
+        async def settle(step: Step) -> None:
+            if step.standing is Standing.FOREIGN:
+                # Someone who wants to share an object is told where the two differ.
+                compared = bool(step.target.shared_digest and owners_of(step.live or {}))
+            else:
+                compared = step.action is not Action.CREATE
+            if compared and step.target.settings.policy != "immutable":
+                await comparer.compare(
+                    step, entries.get(step.ref), self._served[step.ref], whole.pop(step.ref, None)
+                )
+            elif check_creations and step.live is None and step.ref in self._served:
+                await comparer.check_creation(step)
+
+        open_steps = [step for step in self._steps.values() if step.writes]
+        updates = (step.ref for step in open_steps if step.action is Action.UPDATE)
+        whole = await read_whole(run, {ref: self._served[ref] for ref in updates})
+        for definitions in (True, False):
+            batch = [s for s in open_steps if (s.ref.group_kind == kinds.CRD) == definitions]
+            await each(batch, settle, run.concurrency)
+
+    def _conclude(self, step: Step) -> None:
+        run, live = self._run, step.live or {}
+        # The default account is taken unasked only if that overwrites nothing that someone set.
+        unasked = step.standing is Standing.OURS and step.ref not in self._scene.entries
+        overwrites = step.action is Action.UPDATE and any(f.op != "add" for f in step.fields)
+        if unasked and overwrites and not (run.me.has_marked(live) or run.options.adopt):
+            step.standing = Standing.FOREIGN
+        if step.standing is Standing.FOREIGN:
+            step.block(error := ownership_error(run, step))
+            step.action, step.reason = Action.SKIP, f"it {error.detail}"
+        elif step.standing is Standing.ADOPTABLE:
+            for caution in adoption.cautions(live, run.me):
+                run.report.warn(caution)
+        elif step.standing is Standing.AWAITING:
+            run.report.warn(f"{step.ref} is shared, and {step.reason}")
+            owners = owners_of(live)
+            recorded = owners[run.me.key].wants == step.target.shared_digest
+            if recorded and run.options.evicted.isdisjoint(owners):
+                step.action, step.fields = Action.UNCHANGED, ()
+
+    def _in_use(self) -> dict[ObjectRef, str]:
+        """The Namespaces and CRDs that nothing may delete while the bundle stands."""
+        in_use: dict[ObjectRef, str] = {}
+        for ref, target in self._targets.items():
+            plural = target.resource.plural if target.resource else ""
+            for holder in (kinds.namespace_ref(ref.namespace), kinds.crd_ref(ref.group, plural)):
+                if holder not in in_use:
+                    in_use[holder] = f"it holds {ref}, which is still declared"
+        if not self._run.options.destroy:
+            in_use.setdefault(kinds.namespace_ref(self._run.me.namespace), "it holds the inventory")
+        return in_use
+
+    def _refusals(self, removals: list[Removal]) -> list[BundleError]:
+        run, options, scene = self._run, self._run.options, self._scene
+        refusals: list[BundleError] = [
+            step.error for step in self._steps.values() if isinstance(step.error, OwnershipError)
+        ]
+        if scene.mirror and (taken := scene.mirror.refusal()):
+            refusals.append(taken)
+        home = kinds.namespace_ref(run.me.namespace)
+        if scene.homeless and not (
+            home in self._steps or options.create_namespace or options.destroy
+        ):
+            refusals.append(
+                InventoryError(
+                    run.cluster,
+                    f"the namespace {home.name}, which is to hold the inventory, does not exist",
+                    remedy="Declare it in the manifests, or pass --create-namespace.",
+                )
+            )
+        if options.confirmed is not None and (news := _unconfirmed(options.confirmed, removals)):
+            message = f"the plan has changed since it was confirmed: it would now {news}"
+            refusals.append(PlanChangedError(run.cluster, message, remedy="Run it again."))
+        deleted = [removal for removal in removals if removal.action is Action.DELETE]
+        beyond = sum(removal.beyond + removal.takes_along for removal in deleted)
+        own = 0 if options.destroy else sum(not removal.beyond for removal in deleted)
+        existing = sum(ref in self._observed for ref in scene.entries)
+        if over_budget(own + beyond, existing) and not options.allow_mass_delete:
+            parts = [f"{own} of the {existing} objects of bundle {run.me}"] * bool(own)
+            parts += [f"{beyond} objects that are not in bundle {run.me}"] * bool(beyond)
+            refusals.append(
+                MassDeleteError(
+                    run.cluster,
+                    f"refusing to delete {', and '.join(parts)}",
+                    remedy="Check that the manifests are complete. If this is meant, "
+                    "pass --allow-mass-delete.",
+                )
+            )
+        return refusals
+
+
+def _unconfirmed(confirmed: Plan, removals: list[Removal]) -> str | None:
+    agreed = {(change.cluster, change.ref, change.action) for change in confirmed.changes}
+    for change in (removal.change() for removal in removals):
+        removes = change.action in (Action.DELETE, Action.RELEASE)
+        if removes and (change.cluster, change.ref, change.action) not in agreed:
+            return f"{change.action} {change.ref}"
+    return None

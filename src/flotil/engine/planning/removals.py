@@ -1,0 +1,103 @@
+"""What to do for one object that is to go, and the order in which such objects go."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from flotil.engine.model.changes import Action, Change
+from flotil.engine.model.errors import DeleteError, ObjectError, PruneError
+from flotil.engine.rules import kinds
+from flotil.engine.rules.entries import Entry
+from flotil.engine.rules.order import Tier, waves
+from flotil.engine.runtime.run import Run
+from flotil.kube import Resource
+from flotil.manifests import Json, ObjectRef
+
+# The group of what `prune_first` names.
+BEFORE_APPLYING = -1
+
+
+@dataclass(slots=True, eq=False)
+class Removal:
+    """`site` is the run on the object's cluster, and `live` its metadata if it exists."""
+
+    entry: Entry
+    resource: Resource | None
+    site: Run
+    live: Json | None = field(default=None, repr=False)
+    action: Action = Action.DELETE
+    reason: str = ""
+    error: ObjectError | None = None
+    group: int = 0
+    force: bool = False
+    """Clear its finalizers once it is deleted."""
+    beyond: bool = False
+    """The inventory does not list it. A deletion group found it, and its entry is made up."""
+    takes_along: int = 0
+    """How many of others' objects go with this Namespace or CRD."""
+    let_go: str = ""
+    """Why it is to be released, whatever its policy."""
+    hook: Json = field(default_factory=dict, repr=False)
+
+    @property
+    def ref(self) -> ObjectRef:
+        return self.entry.ref
+
+    def change(self) -> Change:
+        notes = [self.reason]
+        if self.action is Action.DELETE:
+            notes += [
+                "it is not the bundle's, but a deletion group covers it" * self.beyond,
+                "it goes before anything is applied" * (self.group == BEFORE_APPLYING),
+                "its delete hook runs first" * bool(self.hook),
+                "its finalizers are cleared" * self.force,
+            ]
+        return Change(
+            ref=self.ref,
+            action=self.action,
+            reason="; ".join(filter(None, notes)),
+            source=self.entry.source,
+            cluster=self.site.other_cluster,
+        )
+
+    def fail(self, detail: str, *, remedy: str = "", retryable: bool = True) -> ObjectError:
+        self.error = removal_error(self.site, self.ref, detail, remedy=remedy, retryable=retryable)
+        return self.error
+
+
+def removal_error(
+    run: Run, ref: ObjectRef, detail: str, *, remedy: str = "", retryable: bool = True
+) -> ObjectError:
+    kind = DeleteError if run.options.destroy else PruneError
+    remedy = remedy or "The next run tries again."
+    return kind(run.cluster, ref, detail, remedy=remedy, retryable=retryable)
+
+
+def holders_of(entry: Entry) -> tuple[ObjectRef, ObjectRef]:
+    return kinds.namespace_ref(entry.ref.namespace), kinds.crd_ref(entry.ref.group, entry.plural)
+
+
+def is_home(run: Run, removal: Removal) -> bool:
+    return removal.site is run and removal.ref == kinds.namespace_ref(run.me.namespace)
+
+
+def removal_waves(run: Run, removals: Collection[Removal]) -> list[list[Removal]]:
+    """Group by group, each in the order of applying, backwards.
+
+    The inventory's Namespace is a last wave of its own.
+    """
+    groups: dict[int, dict[ObjectRef, Removal]] = defaultdict(dict)
+    last = []
+    for removal in removals:
+        if is_home(run, removal):
+            last.append([removal])
+        else:
+            groups[removal.group][removal.ref] = removal
+    ordered = []
+    for _, group in sorted(groups.items()):
+        needs = {ref: (*item.entry.needs, *holders_of(item.entry)) for ref, item in group.items()}
+        # Others' objects may go with a CRD now, and their operator must be there to finalize them.
+        early = {ref: Tier.ADMISSION for ref in group if ref.group_kind == kinds.CRD}
+        for wave in reversed(waves(needs, early if run.options.delete_data else None)):
+            ordered.append([group[ref] for ref in wave])
+    return ordered + last

@@ -1,0 +1,37 @@
+"""Keep a namespace-scoped bundle inside its namespace."""
+
+from collections.abc import Iterable, Mapping
+
+from flotil.engine.planning.targets import Target
+from flotil.engine.runtime.run import Run
+from flotil.errors import InputError
+from flotil.manifests import ObjectRef
+
+
+def check_scope(run: Run, targets: Mapping[ObjectRef, Target], listed: Iterable[ObjectRef]) -> None:
+    """Raises InputError for anything that the run would read or write elsewhere."""
+    if not run.options.confined:
+        return
+    own, spec = run.me.namespace, run.options.spec
+    outside = [
+        f"{target.origin}: {ref}"
+        for ref, target in targets.items()
+        if ref.namespace != own and target.resource and not target.is_ignored
+    ]
+    outside += [f"{ref}, which the inventory lists," for ref in listed if ref.namespace != own]
+    outside += [
+        f"the export {export.key}"
+        for export in spec.exports
+        if export.from_resource.namespace not in (None, own)
+    ]
+    outside += [
+        f"the readiness check {check.name}"
+        for check in spec.readiness_checks
+        if check.namespace not in (None, own) and not check.disabled
+    ]
+    outside += ["--create-namespace"] * run.options.create_namespace
+    if outside:
+        raise InputError(
+            f"{outside[0]} is outside the namespace {own}",
+            remedy="A bundle with scope namespace may touch nothing else.",
+        )

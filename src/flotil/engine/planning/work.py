@@ -1,0 +1,105 @@
+"""A plan with all that is needed to execute it."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import msgspec
+from msgspec.structs import replace
+
+from flotil.engine.model.changes import Action, Plan
+from flotil.engine.model.errors import BundleError
+from flotil.engine.planning import groups
+from flotil.engine.planning.removals import Removal
+from flotil.engine.planning.scene import Scene
+from flotil.engine.planning.steps import Step, entry_for
+from flotil.engine.rules.entries import Entries
+from flotil.engine.runtime import hooks, resourcegroup
+from flotil.engine.runtime.hooks import Hooks
+from flotil.engine.runtime.run import Run
+from flotil.manifests import Json, ObjectRef
+
+_ORDER = {action: index for index, action in enumerate(Action)}
+
+
+@dataclass(slots=True)
+class Work:
+    """Any refusal stops it before a write."""
+
+    run: Run
+    scene: Scene
+    steps: dict[ObjectRef, Step]
+    removals: list[Removal]
+    in_use: dict[ObjectRef, str]
+    ignored: Collection[ObjectRef]
+    refusals: list[BundleError]
+
+    @property
+    def writes(self) -> bool:
+        """Whether any object is written."""
+        return any(step.writes for step in self.steps.values()) or any(
+            removal.action in (Action.DELETE, Action.RELEASE) for removal in self.removals
+        )
+
+    def intent(self) -> Entries:
+        """The inventory to store before the first write: all that was, and all that may be."""
+        entries = dict(self.scene.entries)
+        for ref, step in self.steps.items():
+            old = entries.get(ref)
+            idle = step.blocked or step.action is Action.SKIP
+            if step.writes or (step.live is not None and not idle):
+                entries[ref] = entry_for(step, old, self.run.me, None if step.writes else step.live)
+            elif old is not None and step.is_anothers:
+                del entries[ref]
+            elif old is not None:
+                policy, hooked = (
+                    step.target.settings.recorded_policy,
+                    step.target.settings.before_delete,
+                )
+                entries[ref] = replace(old, undeclared=False, policy=policy, hooks=bool(hooked))
+        for removal in self.removals:
+            if removal.beyond:
+                continue
+            if removal.action is Action.FORGET:
+                del entries[removal.ref]
+            else:
+                # If this run stops short, no later one may delete what it meant to release.
+                policy = "released" if self.run.options.release else removal.entry.policy
+                entries[removal.ref] = replace(removal.entry, undeclared=True, policy=policy)
+        return entries
+
+    def hooks_for(self, entries: Entries) -> Hooks:
+        """The delete hooks of these entries: as declared, or else as stored."""
+        known = self.scene.hooks | {
+            ref: step.target.settings.before_delete for ref, step in self.steps.items()
+        }
+        return {ref: hook for ref, hook in known.items() if hook and ref in entries}
+
+    def header(self, entries: Entries, *, has_hooks: bool) -> Json:
+        """The inventory's header, with what `destroy --name` will need of the Bundle."""
+        header, options = dict(self.scene.inventory.header), self.run.options
+        if not options.destroy:
+            stored = msgspec.json.decode(msgspec.json.encode(options.spec.deletion_groups))
+            header[groups.STORED] = stored
+            header["ignored"] = [list(ref) for ref in sorted(self.ignored)] or None
+            header["scope"] = "namespace" if options.confined else None
+        header[hooks.STORED] = has_hooks or None
+        # A group that is to go stays on record until it is gone.
+        mirror = self.scene.mirror
+        if mirror is None or mirror.wanted or not mirror.is_stale(entries):
+            header[resourcegroup.STORED] = mirror and mirror.header
+        return {key: value for key, value in header.items() if value is not None}
+
+    def plan(self) -> Plan:
+        run = self.run
+        items: list[Removal | Step] = [*self.removals, *self.steps.values()]
+        refused = set(map(id, self.refusals))
+        errors = [item.error for item in items if item.error and id(item.error) not in refused]
+        changes = sorted((item.change() for item in items), key=lambda c: _ORDER[c.action])
+        return Plan(
+            cluster=run.cluster,
+            bundle=run.me.name,
+            namespace=run.me.namespace,
+            changes=tuple(changes),
+            errors=(*self.refusals, *errors),
+            warnings=tuple(run.report.warnings),
+        )

@@ -1,0 +1,1 @@
+"""Decisions and transformations that need no cluster."""

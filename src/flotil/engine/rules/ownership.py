@@ -1,0 +1,213 @@
+"""Decide whose a live object is. Every write and delete rests on these answers."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from flotil.engine.rules import kinds
+from flotil.engine.rules.entries import Entry
+from flotil.engine.rules.managed import held_fields, other_managers, we_hold
+from flotil.engine.rules.marks import (
+    KPT_OWNER,
+    PART_OF,
+    SHARED_CONTENT,
+    BundleId,
+    Mark,
+    annotations_of,
+    owners_of,
+)
+from flotil.engine.rules.policy import has_opted_out
+from flotil.manifests import Json, ObjectRef, maps
+
+_SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
+
+
+class Tool(NamedTuple):
+    """How another tool says that it manages an object, and how to make it let go."""
+
+    name: str
+    section: str
+    key: str
+    more_keys: tuple[str, ...]
+    caution: str
+
+
+TOOLS = (
+    Tool(
+        "Flux HelmRelease",
+        "labels",
+        "helm.toolkit.fluxcd.io/name",
+        ("helm.toolkit.fluxcd.io/namespace",),
+        "will change or uninstall what it made. Suspend it, then delete it",
+    ),
+    Tool(
+        "Helm release",
+        "annotations",
+        "meta.helm.sh/release-name",
+        ("meta.helm.sh/release-namespace",),
+        "still lists what it made, which `helm uninstall` would delete. "
+        "To forget it, run `kubectl delete secret -n {namespace} -l owner=helm,name={name}`",
+    ),
+    Tool(
+        "Flux Kustomization",
+        "labels",
+        "kustomize.toolkit.fluxcd.io/name",
+        ("kustomize.toolkit.fluxcd.io/namespace",),
+        "will take back what is still in its source. Suspend it, then delete it",
+    ),
+    *(
+        Tool(
+            "Argo CD application",
+            section,
+            f"argocd.argoproj.io/{key}",
+            (),
+            "will take back what is still in its source. Delete it without cascading",
+        )
+        for section, key in (("annotations", "tracking-id"), ("labels", "instance"))
+    ),
+    Tool(
+        "kpt inventory",
+        "annotations",
+        KPT_OWNER,
+        ("configmanagement.gke.io/managed",),
+        "still lists what it made. Stop the kpt pipeline or the sync that uses it",
+    ),
+    Tool("ApplySet", "labels", PART_OF, (), "will take back what it applies. Stop applying it"),
+)
+
+
+class Standing(Enum):
+    """How a declared object that exists stands to the bundle."""
+
+    OURS = auto()
+    BORROWED = auto()
+    """Not ours, but ours to update: written without marks, and never deleted."""
+    ADOPTABLE = auto()
+    JOINABLE = auto()
+    AWAITING = auto()
+    """Shared, and another owner has not agreed to our content yet."""
+    LEFT_ALONE = auto()
+    FOREIGN = auto()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Claim:
+    """What a bundle asks of one object. `wants` is its digest if it is to be shared."""
+
+    ref: ObjectRef
+    wants: str = ""
+    fallback: bool = False
+    adopt: bool = False
+    evicted: Container[str] = ()
+    """The keys of the bundles that it may be taken from."""
+    own_namespace: bool = False
+
+
+def standing(claim: Claim, live: Json, entry: Entry | None, me: BundleId) -> Standing:
+    if has_opted_out(live):
+        return Standing.LEFT_ALONE
+    found = _standing(claim, live, entry, me)
+    if claim.fallback and found is not Standing.OURS:
+        return Standing.LEFT_ALONE
+    return found
+
+
+def _standing(claim: Claim, live: Json, entry: Entry | None, me: BundleId) -> Standing:
+    others = other_owners(live, me)
+    staying = [mark for mark in others if mark.key not in claim.evicted]
+    tools = tool_claims(live, me)
+    if staying:
+        if tools or not claim.wants or not all(mark.wants for mark in staying):
+            return Standing.FOREIGN
+        if awaited_owners(live, staying, claim.wants):
+            return Standing.AWAITING if me.has_marked(live) else Standing.FOREIGN
+        return Standing.OURS if me.has_marked(live) and others == staying else Standing.JOINABLE
+    if others:
+        return Standing.ADOPTABLE
+    if may_update(live, entry, me):
+        return Standing.OURS
+    unowned = not tools and not maps(live, "ownerReferences")
+    if claim.ref.group_kind == kinds.NAMESPACE and (
+        unowned or (claim.adopt and claim.ref.name in _SYSTEM_NAMESPACES)
+    ):
+        return Standing.BORROWED
+    # Kubernetes makes this account in a new namespace faster than we can.
+    default_account = (claim.ref.group_kind, claim.ref.name) == (kinds.SERVICE_ACCOUNT, "default")
+    if unowned and claim.own_namespace and default_account:
+        return Standing.OURS
+    return Standing.ADOPTABLE if claim.adopt else Standing.FOREIGN
+
+
+def other_owners(meta: Json, me: BundleId) -> list[Mark]:
+    return [mark for key, mark in owners_of(meta).items() if key != me.key]
+
+
+def awaited_owners(meta: Json, others: list[Mark], wants: str) -> list[Mark]:
+    """The sharers who must agree before our content is written. None, if it is there already."""
+    if annotations_of(meta).get(SHARED_CONTENT) == wants:
+        return []
+    return [mark for mark in others if mark.wants != wants]
+
+
+def tool_claims(meta: Json, me: BundleId) -> list[tuple[Tool, str]]:
+    """The other tools that claim the object, each with its name for the owner."""
+    # A bundle's own ApplySet label and kpt annotation say no more than its mark does.
+    implied = (PART_OF, KPT_OWNER) if other_owners(meta, me) else ()
+    return [
+        (tool, value.partition(":")[0])
+        for tool in TOOLS
+        if (value := (meta.get(tool.section) or {}).get(tool.key))
+        and tool.key not in implied
+        and value not in (me.applyset, me.kpt_id)
+        # A claim that our own manifest carries is a leftover from an export.
+        and not we_hold(meta, me, "metadata", tool.section, tool.key)
+    ]
+
+
+def rival(meta: Json, me: BundleId) -> str | None:
+    """The other bundles, or another tool, that claim the object."""
+    if others := other_owners(meta, me):
+        return " and ".join(map(str, others))
+    return next((f"{tool.name} {name}" for tool, name in tool_claims(meta, me)), None)
+
+
+def may_update(meta: Json, entry: Entry | None, me: BundleId) -> bool:
+    """Whether the object is ours alone, to write."""
+    if rival(meta, me):
+        return False
+    if entry is None or entry.borrowed:
+        # Controllers copy labels and annotations to what they make, so a mark alone is not proof.
+        return me.has_marked(meta) and held_fields(meta, me.manager_on(meta)) is not None
+    # `kubectl replace` strips the marks and keeps the UID; a restored backup does the reverse.
+    return me.has_marked(meta) or entry.uid == meta["uid"]
+
+
+def why_not_deletable(meta: Json, entry: Entry, me: BundleId) -> str | None:
+    """Why a listed object is not ours to delete. This asks more than `may_update` does."""
+    if entry.borrowed:
+        return "it was there before the bundle"
+    if other := rival(meta, me):
+        return f"it now belongs to {other}"
+    if entry.uid and entry.uid != meta["uid"]:
+        return "someone deleted it and made it anew"
+    inherited = entry.adopted and me.kpt_id and annotations_of(meta).get(KPT_OWNER) == me.kpt_id
+    if not me.has_marked(meta) and not inherited:
+        return "it does not carry this bundle's mark"
+    return None
+
+
+def name_owner(meta: Json, me: BundleId) -> str | None:
+    """The bundle, tool or controller that has the object, if any."""
+    controllers = (f"{owner['kind']} {owner['name']}" for owner in maps(meta, "ownerReferences"))
+    return rival(meta, me) or next(controllers, None)
+
+
+def describe_owner(meta: Json, me: BundleId) -> str:
+    """Finish the sentence "<object> ..." for one that is not ours."""
+    if other := name_owner(meta, me):
+        return f"belongs to {other}"
+    managers = other_managers(meta, me.manager)
+    return "exists and belongs to no bundle" + (
+        f" (written by {', '.join(managers)})" if managers else ""
+    )

@@ -1,0 +1,74 @@
+"""Keep Secret values out of the text that servers send back.
+
+A server or webhook may quote a Secret in any encoding, old values included, so its words about
+a Secret are passed on only where their form is known. Text about other objects is searched for
+the values of the bundle's Secrets.
+"""
+
+import base64
+import binascii
+import json
+import re
+
+from flotil.engine.rules.kinds import SECRET
+from flotil.kube import ApiError
+from flotil.manifests import Json, ObjectRef
+
+MASK = "***"
+_SHORTEST = 4
+_LONGEST_MESSAGE = 600
+
+_HARMLESS = re.compile(
+    "|".join(
+        (
+            r'User "[^"]*" cannot \w+ resource "\w+" in API group "" in the namespace "[-\w]+"',
+            r'namespaces "[-\w]+" not found',
+            r"unable to create new content in namespace [-\w]+ because it is being terminated",
+            r"exceeded quota: [-\w.]+",
+            r'failed calling webhook "[-\w.]+"',
+            r'admission webhook "[-\w.]+" denied the request',
+            r"ValidatingAdmissionPolicy '[-\w.]+' with binding '[-\w.]+' denied request",
+            r"((?<= )\.[A-Za-z.]+: )?field not declared in schema",
+        )
+    )
+)
+
+
+class Redactor:
+    """Knows the values of the Secrets that a run has seen."""
+
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+
+    def learn(self, secret: Json) -> None:
+        for encoded in (secret.get("data") or {}).values():
+            try:
+                plain = base64.b64decode(encoded or "").decode(errors="replace")
+            except binascii.Error:
+                plain = encoded
+            lines = (line.strip() for line in plain.splitlines())
+            forms = {encoded or "", plain, plain.strip(), *(s for s in lines if len(s) >= 8)}
+            forms |= {json.dumps(form, ensure_ascii=False)[1:-1] for form in forms}
+            self._values.update(form for form in forms if len(form) >= _SHORTEST)
+
+    def text(self, text: str) -> str:
+        """Mask known values, then cut to a length that people read."""
+        for value in sorted((v for v in self._values if v in text), key=len, reverse=True):
+            text = text.replace(value, MASK)
+        if len(text) > _LONGEST_MESSAGE:
+            # The server puts the offending value in the middle, and the verdict last.
+            return f"{text[: _LONGEST_MESSAGE - 200]} ... {text[-200:]}"
+        return text
+
+    def error(self, ref: ObjectRef, error: ApiError) -> str:
+        if ref.group_kind != SECRET:
+            return self.text(error.message)
+        known = [match[0] for match in _HARMLESS.finditer(error.message)][:1]
+        fields = [f"{cause.field}: {cause.reason}" for cause in error.causes if cause.field]
+        said = "; ".join(known or fields) or f"{error.status} {error.reason}".strip()
+        return self.text(f"{said} (the rest is withheld, as it may quote the Secret)")
+
+    def warning(self, ref: ObjectRef, text: str) -> str:
+        if ref.group_kind == SECRET:
+            return f"the server sent a warning about {ref}, withheld as it may quote the Secret"
+        return self.text(text)

@@ -1,0 +1,145 @@
+"""Follow a run: send its events, and gather its result."""
+
+import copy
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from flotil.engine.model import events
+from flotil.engine.model.changes import Action, Plan
+from flotil.engine.model.errors import ObjectError, SkipError, WaitError, WaitTimeoutError
+from flotil.engine.model.result import DONE, Actuation, ObjectStatus, Reconcile, Result, Strategy
+from flotil.engine.rules.marks import BundleId
+from flotil.errors import FlotilError
+from flotil.manifests import ObjectRef
+
+_REMOVING = (Action.DELETE, Action.RELEASE, Action.KEEP, Action.FORGET)
+
+
+class Report:
+    """All text from servers is redacted before it is given to this."""
+
+    def __init__(
+        self, cluster: str, me: BundleId, on_event: Callable[[events.Event], object] | None
+    ) -> None:
+        self._cluster = cluster
+        self._me = me
+        self._emit = on_event or (lambda _: None)
+        self._started = time.monotonic()
+        self.statuses: dict[ObjectRef, ObjectStatus] = {}
+        self.errors: list[FlotilError] = []
+        self.warnings: dict[str, None] = {}
+        self.exports: dict[str, Any] = {}
+        self._elsewhere: list[Report] = []
+        self._progress: set[str] = set()
+
+    def for_cluster(self, cluster: str) -> "Report":
+        """For objects on another cluster. They join this report's errors and result."""
+        other = copy.copy(self)
+        other._cluster, other.statuses, other._elsewhere = cluster, {}, []
+        self._elsewhere.append(other)
+        return other
+
+    def progress(self, message: str) -> None:
+        if message not in self._progress:
+            self._progress.add(message)
+            self._emit(events.Progress(cluster=self._cluster, message=message))
+
+    def queued(self, holder: str) -> None:
+        self._emit(events.Queued(cluster=self._cluster, holder=holder))
+
+    def planned(self, plan: Plan) -> None:
+        for report in (self, *self._elsewhere):
+            here = "" if report is self else report._cluster
+            report.statuses = {
+                change.ref: ObjectStatus(
+                    ref=change.ref,
+                    action=change.action,
+                    strategy=Strategy.DELETE if change.action in _REMOVING else Strategy.APPLY,
+                    cluster=here,
+                )
+                for change in plan.changes
+                if change.cluster == here
+            }
+        self._emit(events.Planned(cluster=self._cluster, plan=plan))
+
+    def applied(self, ref: ObjectRef, action: Action) -> None:
+        self._set(ref, action=action, actuation=Actuation.SUCCEEDED, message="")
+        outcome: Any = DONE[action]
+        self._emit(events.Applied(cluster=self._cluster, ref=ref, outcome=outcome))
+
+    def left_alone(self, ref: ObjectRef, reason: str) -> None:
+        self._set(ref, action=Action.SKIP)
+        self.skipped(ref, reason)
+        self._emit(events.Skipped(cluster=self._cluster, ref=ref, reason=reason))
+
+    def waiting(self, ref: ObjectRef, reason: str) -> None:
+        if self.statuses[ref].message != reason:
+            self._set(ref, reconcile=Reconcile.PENDING, message=reason)
+            self._emit(events.Waiting(cluster=self._cluster, ref=ref, reason=reason))
+
+    def ready(self, ref: ObjectRef, message: str = "") -> None:
+        if self.statuses[ref].reconcile is Reconcile.FAILED:  # It has recovered.
+            self.errors[:] = [e for e in self.errors if getattr(e, "ref", None) != ref]
+        self._set(ref, reconcile=Reconcile.SUCCEEDED, message=message)
+        self._emit(events.Ready(cluster=self._cluster, ref=ref))
+
+    def not_awaited(self, ref: ObjectRef) -> None:
+        self._set(ref, reconcile=Reconcile.SKIPPED)
+
+    def deleting(self, ref: ObjectRef) -> None:
+        self._set(ref, action=Action.DELETE, actuation=Actuation.SUCCEEDED, message="")
+
+    def is_deleting(self, ref: ObjectRef) -> bool:
+        status = self.statuses[ref]
+        return (status.action, status.actuation) == (Action.DELETE, Actuation.SUCCEEDED)
+
+    def deleted(self, ref: ObjectRef, *, gone: bool) -> None:
+        self._set(ref, reconcile=Reconcile.SUCCEEDED if gone else Reconcile.SKIPPED, message="")
+        self._emit(events.Deleted(cluster=self._cluster, ref=ref))
+
+    def kept(self, ref: ObjectRef, reason: str) -> None:
+        self._set(ref, action=Action.KEEP)
+        self.skipped(ref, reason)
+        self._emit(events.Kept(cluster=self._cluster, ref=ref, reason=reason))
+
+    def released(self, ref: ObjectRef, action: Action, reason: str) -> None:
+        done = {"actuation": Actuation.SUCCEEDED, "reconcile": Reconcile.SKIPPED}
+        self._set(ref, action=action, message=reason, **done)
+        self._emit(events.Released(cluster=self._cluster, ref=ref, reason=reason))
+
+    def skipped(self, ref: ObjectRef, reason: str) -> None:
+        self._set(ref, actuation=Actuation.SKIPPED, reconcile=Reconcile.SKIPPED, message=reason)
+
+    def failed(self, error: FlotilError) -> None:
+        self.errors.append(error)
+        if isinstance(error, WaitError):
+            timeout = isinstance(error, WaitTimeoutError)
+            reconcile = Reconcile.TIMEOUT if timeout else Reconcile.FAILED
+            self._set(error.ref, reconcile=reconcile, message=error.detail)
+        elif isinstance(error, ObjectError) and error.ref in self.statuses:
+            self.skipped(error.ref, error.detail)
+            if not isinstance(error, SkipError):
+                self._set(error.ref, actuation=Actuation.FAILED)
+        self._emit(events.Failed(cluster=self._cluster, error=error))
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings[message] = None
+            self._emit(events.Warned(cluster=self._cluster, message=message))
+
+    def result(self) -> Result:
+        return Result(
+            cluster=self._cluster,
+            bundle=self._me.name,
+            namespace=self._me.namespace,
+            objects=tuple(s for r in (self, *self._elsewhere) for s in r.statuses.values()),
+            errors=tuple(self.errors),
+            warnings=tuple(self.warnings),
+            exports=self.exports,
+            seconds=time.monotonic() - self._started,
+        )
+
+    def _set(self, ref: ObjectRef, **changes: Any) -> None:
+        self.statuses[ref] = replace(self.statuses[ref], **changes)

@@ -1,0 +1,1 @@
+"""Waiting for objects, readiness checks and exports."""

@@ -1,0 +1,112 @@
+"""Read the values that a bundle exports, waiting for each to appear.
+
+A value goes into the returned map and nowhere else: no event, phase or error holds one.
+"""
+
+import copy
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from flotil.engine.model.errors import ExportError
+from flotil.engine.runtime.run import Run
+from flotil.engine.waits.lookout import Goal, await_goals
+from flotil.engine.waits.selection import Query, View
+from flotil.errors import InputError
+from flotil.manifests import ObjectRef
+from flotil.manifests.paths import Location, locate
+from flotil.spec.types import Export, FromObjectRef
+
+_OBJECT_NAME = re.compile(r"\w[\w.:@+-]{0,252}")
+
+
+class _Found(NamedTuple):
+    ref: ObjectRef
+    location: Location
+    value: Any
+
+
+async def collect_exports(run: Run, exports: Sequence[Export]) -> dict[str, Any]:
+    """Return when all values are there at once. Raises ExportError for what waiting cannot cure."""
+    values: dict[int, Any] = {}
+
+    def lack(index: int, look: Callable[[Query], View]) -> str | None:
+        found = _read(exports[index], run.me.namespace, look)
+        if isinstance(found, str):
+            return found
+        values[index] = found.value
+        return None
+
+    goals = [
+        Goal(title=f"export {export.key!r}", context=export.target_name, lack=partial(lack, index))
+        for index, export in enumerate(exports)
+    ]
+    await await_goals(run, goals, ExportError)
+    return nest([(export.key, values[index]) for index, export in enumerate(exports)])
+
+
+def nest(values: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    """Put each value under its dotted key. Maps merge; otherwise the later value wins."""
+    result: dict[str, Any] = {}
+    for key, value in values:
+        nested = copy.deepcopy(value)
+        for part in reversed(key.split(".")):
+            nested = {part: nested}
+        _merge(result, nested)
+    return result
+
+
+def _merge(into: dict[str, Any], later: dict[str, Any]) -> None:
+    for key, value in later.items():
+        if isinstance(value, dict) and isinstance(into.get(key), dict):
+            _merge(into[key], value)
+        else:
+            into[key] = value
+
+
+def _read(export: Export, home: str, look: Callable[[Query], View]) -> _Found | str:
+    """The value, or what is missing."""
+    source = export.from_resource
+    query = Query(
+        context=export.target_name,
+        api_version=source.api_version,
+        kind=source.kind,
+        namespace=source.namespace or home,
+        name=source.name,
+    )
+    found = _first(look(query), export.json_path)
+    if isinstance(found, str) or (onward := export.from_object_ref) is None:
+        return found
+    referred = _referred(query, found, export.json_path, onward)
+    if referred is None:
+        return f"{found.ref}: {export.json_path} names no object yet"
+    return _first(look(referred), onward.json_path)
+
+
+def _first(view: View, path: str) -> _Found | str:
+    if not view.objects:
+        return view.absence
+    ref, obj = next(iter(view.objects.items()))
+    matches = (_Found(ref, at, value) for at, value in locate(obj, path) if value is not None)
+    return next(matches, f"{ref}: {path} is missing")
+
+
+def _referred(source: Query, found: _Found, path: str, onward: FromObjectRef) -> Query | None:
+    """The object that a value names, or None while the reference is still blank."""
+    if source.is_secret and found.location[:1] != ("metadata",):
+        # The name of the next object is sent to the server and shown in messages.
+        raise InputError(f"{found.ref}: a Secret's data cannot be used as an object reference")
+    reference = found.value if isinstance(found.value, dict) else {"name": found.value}
+    name, namespace = reference.get("name"), reference.get("namespace") or source.namespace
+    if name in (None, ""):
+        return None
+    if not all(isinstance(s, str) and _OBJECT_NAME.fullmatch(s) for s in (name, namespace)):
+        raise InputError(
+            f"{found.ref}: {path} is not an object reference",
+            remedy="With fromObjectRef, jsonPath must lead to a name, or to {name, namespace}.",
+        )
+    return replace(
+        source, api_version=onward.api_version, kind=onward.kind, namespace=namespace, name=name
+    )
