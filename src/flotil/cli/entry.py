@@ -33,6 +33,7 @@ def main() -> int:
         report.fail(InternalError(error))
     if interrupts.received():
         report.fail(StoppedError(cleaned_up=True, at=report.stopped_at))
+    gc.freeze()  # Or Python searches all those objects for cycles on its way out.
     return report.finish()
 
 
