@@ -17,6 +17,8 @@ from flotil.kube import Discovery, Resource
 from flotil.manifests import Json, Manifest, ObjectRef, Origin, dig
 from flotil.spec import selects
 
+_MUTATION = "config.kubernetes.io/apply-time-mutation"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Target:
@@ -89,7 +91,7 @@ def fit(
     targets = {}
     for ref, manifest in placed.items():
         if settings[ref].policy != "ignore":
-            _check_helm_hook(run, ref, manifest)
+            _check_other_tools_requests(run, ref, manifest)
         body = normalize(ref, manifest, shared=settings[ref].shared)
         targets[ref] = Target(
             ref=ref,
@@ -104,9 +106,13 @@ def fit(
     return targets
 
 
-def _check_helm_hook(run: Run, ref: ObjectRef, manifest: Manifest) -> None:
-    """`helm template` prints hooks with the rest, and one meant for uninstalling may do harm."""
-    hooks = annotations_of(manifest.body["metadata"]).get("helm.sh/hook", "").replace(" ", "")
+def _check_other_tools_requests(run: Run, ref: ObjectRef, manifest: Manifest) -> None:
+    """Say so where an annotation asks for something that flotil does not do."""
+    annotations = annotations_of(manifest.body["metadata"])
+    if _MUTATION in annotations:
+        run.report.warn(f"{manifest.origin}: {ref} is applied as written; {_MUTATION} is not read")
+    # `helm template` prints hooks with the rest, and one meant for uninstalling may do harm.
+    hooks = annotations.get("helm.sh/hook", "").replace(" ", "")
     if hooks and all(hook.endswith(("-delete", "-rollback")) for hook in hooks.split(",")):
         raise InputError(
             f"{manifest.origin}: {ref} is a Helm {hooks} hook, which applying would run now",
