@@ -3,8 +3,9 @@
 import pytest
 
 import flotil
+from flotil import events
 from tests.support import objects as o
-from tests.support.harness import actions, codes, failure, unique
+from tests.support.harness import actions, codes, eventually, failure, unique, when
 
 OTHER, X = o.config_map("other"), o.config_map("x")
 HELM_KEEP = {"helm.sh/resource-policy": "keep"}
@@ -142,3 +143,32 @@ async def test_an_evicted_sharer_loses_its_mark_while_the_others_stay(app, kube)
     found = await flotil.explain("cm/x", app.cluster, namespace=app.namespace)
     assert (found.shared, {owner.bundle for owner in found.owners}) == (True, {"blog", "docs"})
     await docs.assert_settled(X, spec=rule(shared=True))
+
+
+async def test_an_object_that_another_tool_claims_after_the_plan_is_not_replaced(app, kube):
+    spec, fixed = rule(replace=True), X | {"immutable": True}
+    await app.apply(fixed, spec=spec)
+    uid = await kube.uid(X)
+
+    def claim():
+        kube.kubectl("annotate", "configmap/x", "meta.helm.sh/release-name=cache")
+
+    changed = fixed | {"data": {"key": "new"}}
+    await failure(app.apply(changed, spec=spec, adopt=True, on_event=when(events.Planned, claim)))
+    assert await kube.uid(X) == uid
+
+
+async def test_an_unavailable_api_does_not_hide_a_protected_object_from_delete_data(
+    app, kube, group
+):
+    name, empty = unique(), unique()
+    await app.apply(o.namespace(name), o.namespace(empty))
+    await kube.create(o.annotated(o.config_map("x", name), HELM_KEEP))
+    await kube.create(o.api_service(group))
+
+    async def is_down():
+        return (await kube.client.discover()).broken
+
+    await eventually(is_down)
+    plan = await flotil.plan_destroy("shop", app.cluster, namespace=app.namespace, delete_data=True)
+    assert actions(plan) == {name: "keep", empty: "delete"}

@@ -89,8 +89,9 @@ class Writer:
                 return
             await self._look_again(step)
             step.action = Action.REPLACE
-            if protection(step.live) or other_owners(step.live, self._run.me):
-                detail = f"{reason}, and it is not replaced because it is now protected or shared"
+            ours = step.standing is Standing.OURS and not other_owners(step.live, self._run.me)
+            if protection(step.live) or not ours:
+                detail = f"{reason}, and it is not replaced: it is now protected or not ours alone"
                 raise ImmutableFieldError(self._run.cluster, step.ref, detail)
         raise self._changed(step, "other writers keep changing it")
 

@@ -5,6 +5,7 @@ for each moment at which they matter.
 """
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Container
 from typing import Any, NamedTuple, TypeVar
@@ -95,27 +96,33 @@ class Inspector:
             raise UnknownError(gap)
         return None
 
-    async def occupants(self, ref: ObjectRef) -> list[Occupant]:
-        """What a Namespace or CRD holds that is protected, is data or is others'."""
+    async def occupants(self, ref: ObjectRef, *, partly: bool = False) -> list[Occupant]:
+        """What a Namespace or CRD holds that is protected, is data or is others'.
+
+        With `partly`, what cannot be read is passed over instead of raising UnknownError.
+        """
+        unreadable = contextlib.suppress(*([UnknownError] if partly else []))
         found: list[Occupant] = []
         namespace = ref.name if ref.group_kind == kinds.NAMESPACE else ""
 
         async def search(resource: Resource) -> None:
-            for meta in await self._list(resource, namespace):
-                item = Occupant(_ref(resource, meta), meta)
-                if meta["uid"] not in self._going and (
-                    protection(meta) or is_data(*item) or await self._is_others(*item)
-                ):
-                    found.append(item)
+            with unreadable:
+                for meta in await self._list(resource, namespace):
+                    item = Occupant(_ref(resource, meta), meta)
+                    if meta["uid"] not in self._going and (
+                        protection(meta) or is_data(*item) or await self._is_others(*item)
+                    ):
+                        found.append(item)
 
-        resources = await (self._kinds_in_namespaces() if namespace else self._kind_of(ref))
-        await each(resources, search, self._run.concurrency)
+        with unreadable:
+            listing = self._kinds_in_namespaces(partly) if namespace else self._kind_of(ref)
+            await each(await listing, search, self._run.concurrency)
         return sorted(found, key=lambda item: item.ref)
 
-    async def _kinds_in_namespaces(self) -> list[Resource]:
+    async def _kinds_in_namespaces(self, partly: bool) -> list[Resource]:
         discovery = await self._discovery()
         for group, version in discovery.broken:
-            if not self._is_leaving(group, version):
+            if not partly and not self._is_leaving(group, version):
                 raise UnknownError(f"the API {group}/{version} is unavailable")
         return [
             resource

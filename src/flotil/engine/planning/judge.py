@@ -45,7 +45,7 @@ def decide_beyond(entry: Entry, live: Json | None) -> tuple[Action, str]:
     """The same for an object that a deletion group found."""
     if live is None or live["uid"] != entry.uid:
         return Action.FORGET, "it is already gone"
-    # Its bundle may protect it by a rule that does not show on the object.
+    # Only its own bundle knows its hooks, and what else depends on it.
     if owners := owners_of(live):
         return Action.KEEP, f"it belongs to {' and '.join(map(str, owners.values()))}"
     if protected := protection(live):
@@ -159,11 +159,15 @@ class Judge:
         if ref.group_kind not in CONTAINERS:
             return None
         allowed = self._run.options.delete_data
+        unknown = ""
         try:
             found = await self._inspector(site).occupants(ref)
         except UnknownError as error:
-            removal.reason = f"its contents are unknown, as {error}"
-            return None if allowed else f"{removal.reason} ({_OVERRIDE})"
+            unknown = f"its contents are unknown, as {error}"
+            if not allowed:
+                return f"{unknown} ({_OVERRIDE})"
+            # What can be read is still protected, and still counts toward the budget.
+            found = await self._inspector(site).occupants(ref, partly=True)
         for item in found:
             if protected := protection(item.meta):
                 return f"it holds {item.ref}, which is marked {protected}"
@@ -171,7 +175,7 @@ class Judge:
                 return f"it holds {item.ref}, whose policy is ignore"
         if found and not allowed:
             return f"it holds {_summary(found)} ({_OVERRIDE})"
-        removal.reason = f"{_summary(found)} will go with it" if found else ""
+        removal.reason = f"{_summary(found)} will go with it" if found else unknown
         removal.takes_along = sum(not is_data(*item) for item in found)
         return None
 
