@@ -58,7 +58,7 @@ async def run_plugin(
         output = await _run(who, plugin, env, interactive)
     try:
         reply = msgspec.json.decode(output, type=_ExecCredential)
-    except ValueError:
+    except (ValueError, RecursionError):
         raise CredentialError(f"{who} did not print an ExecCredential in JSON") from None
     if reply.api_version != plugin.api_version:
         raise CredentialError(

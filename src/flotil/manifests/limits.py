@@ -1,12 +1,14 @@
 """The limits on input. Each is far above real manifests and is stated in docs/input.md."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from flotil.errors import InputError
+
+T = TypeVar("T")
 
 MIB = 1 << 20
 
@@ -85,3 +87,19 @@ def check_size(size: int, name: str) -> None:
             f"{name}: larger than the limit of {MAX_BYTES // MIB} MiB",
             remedy="Check that this is the file you meant, or split it.",
         )
+
+
+def out_of_memory(name: str) -> InputError:
+    return InputError(
+        f"{name}: too large for the memory that flotil may use",
+        remedy="Check that this is the input you meant. Split the bundle, or allow more memory.",
+    )
+
+
+def within_memory(name: str, work: Callable[[], T]) -> T:
+    """Input within MAX_BYTES can still take a hundred times its size once it is parsed."""
+    try:
+        return work()
+    except MemoryError:
+        pass  # Leaving the handler frees what was built, which makes room for the error.
+    raise out_of_memory(name)

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from flotil.manifests import limits
 from flotil.manifests.objects import Json
 from flotil.manifests.scalars import resolve
 
@@ -23,6 +24,10 @@ _ODD_BREAK = re.compile("[\r\x85\u2028\u2029]")
 
 def dump_yaml(objects: Iterable[Json]) -> str:
     """One document for each object, with keys in their given order and no aliases."""
+    return limits.within_memory("the YAML to be written", lambda: _dump(objects))
+
+
+def _dump(objects: Iterable[Json]) -> str:
     import yaml  # slow to import
 
     out = io.StringIO()

@@ -2,6 +2,9 @@
 
 The object's top-level fields are the variables. CEL's own errors quote both the expression and
 the data, so none is passed on for a Secret.
+
+The library has fixed limits on a rule's length, depth and iterations, and takes no others. The
+text that a rule builds is bounded only by the process's memory.
 """
 
 import re
@@ -11,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from flotil.errors import InputError
 from flotil.manifests import Json, dig
+from flotil.manifests.quoting import brief
 from flotil.readiness.verdict import Health, Verdict, current, in_progress
 
 if TYPE_CHECKING:
@@ -21,6 +25,7 @@ _RULES = {"inProgress": Health.IN_PROGRESS, "failed": Health.FAILED, "current": 
 _TYPE_NAMES = frozenset(
     ("bool", "bytes", "double", "dyn", "int", "list", "map", "null_type", "optional_type")
 ) | {"string", "type", "uint"}
+_ITERATIONS = 10_000  # The library's own, for all the macros of one evaluation.
 _WITHHELD = "the cause is withheld, as it may quote the Secret"
 
 
@@ -38,7 +43,7 @@ def check_expression(expression: str, where: str, *, secret: bool) -> None:
         ) from None
     if problem:
         raise InputError(
-            f"{where} is not valid CEL: {_WITHHELD if secret else problem}",
+            f"{where} is not valid CEL: {_WITHHELD if secret else brief(problem)}",
             remedy="Write a condition on the object's fields, such as "
             "status.conditions.exists(c, c.type == 'Ready' && c.status == 'True').",
         )
@@ -54,21 +59,36 @@ def judge_by_cel(obj: Json, rules: Mapping[str, str | None], *, secret: bool) ->
     for name, health in _RULES.items():
         if (expression := rules.get(name)) is None:
             continue
-        result = _compile(expression).eval(data=obj)
-        kind = result.type().name()
-        if kind != "BOOL":
-            cause = _plain(result.value()) if kind == "ERROR" else "it is neither true nor false"
-            message = f"the {name} rule cannot be evaluated: {_WITHHELD if secret else cause}"
-            return in_progress("RuleError", message)
-        if result.value():
+        result = _evaluate(expression, obj, secret)
+        if isinstance(result, str):
+            return in_progress("RuleError", f"the {name} rule cannot be evaluated: {result}")
+        if result:
             if health is Health.CURRENT:
                 return current()
             return Verdict(health, "Rule", f"{_named(name, expression, secret)} is true")
     return in_progress("Rule", f"{_named('current', rules['current'] or '', secret)} is false")
 
 
+def _evaluate(expression: str, obj: Json, secret: bool) -> bool | str:
+    """The rule's answer, or why it has none."""
+    try:
+        result = _compile(expression).eval(data=obj)
+    except MemoryError:
+        return "it ran out of memory"
+    except RuntimeError as error:
+        if "Iteration budget exceeded" in str(error):
+            return f"its macros reach the limit of {_ITERATIONS} iterations"
+        cause = _plain(str(error))
+    else:
+        kind = result.type().name()
+        if kind == "BOOL":
+            return bool(result.value())
+        cause = _plain(result.value()) if kind == "ERROR" else "it is neither true nor false"
+    return _WITHHELD if secret else brief(cause)
+
+
 def _named(name: str, expression: str, secret: bool) -> str:
-    return f"the {name} rule" if secret else f"the {name} rule `{' '.join(expression.split())}`"
+    return f"the {name} rule" if secret else f"the {name} rule `{brief(expression)}`"
 
 
 def _problem(expression: str) -> str | None:

@@ -77,7 +77,7 @@ def _autoscaler_conditions(obj: Json) -> list[Condition]:
         return conditions(obj)
     try:
         return conditions({**obj, "status": {"conditions": json.loads(encoded)}})
-    except ValueError:
+    except (ValueError, RecursionError):
         return []
 
 

@@ -3,8 +3,8 @@
 Every step is remembered under its input, so sites with the same input share one result.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Self
 
 from flotil.errors import InputError
 from flotil.manifests import Manifest
-from flotil.manifests.limits import pooled_aliases
+from flotil.manifests.limits import out_of_memory, pooled_aliases
 from flotil.sources import ciphertext, places
 from flotil.sources.context import Access, Expansion, Loaded, Shelf, Site, SourceRevision
 from flotil.sources.files import check_folder, has_kustomization, read_path
@@ -70,8 +70,8 @@ class Loader:
 
     async def resolve(self, sources: Sequence[Source]) -> tuple[SourceRevision, ...]:
         """Fetch all that needs no target cluster, or raise. Later loads see these revisions."""
-        local = await self._local_places(sources)
-        with pooled_aliases():
+        with _bounded():
+            local = await self._local_places(sources)
             found = await all_of(
                 _resolve(source, reading, place)
                 for (source, reading), place in zip(self._opened(sources, None), local, strict=True)
@@ -82,8 +82,8 @@ class Loader:
         self, sources: Sequence[Source], site: Site, expansion: Expansion | None = None
     ) -> Loaded:
         """Every object of every source, in the order given, or an error."""
-        local = await self._local_places(sources)
-        with pooled_aliases():
+        with _bounded():
+            local = await self._local_places(sources)
             parts = await all_of(
                 _load(source, reading, place, expansion)
                 for (source, reading), place in zip(self._opened(sources, site), local, strict=True)
@@ -124,6 +124,15 @@ async def load(sources: Sequence[Source]) -> list[Manifest]:
     """The objects of sources that need no cluster."""
     async with Loader() as loader:
         return (await loader.load(sources, Site(bundle="", namespace=None))).manifests
+
+
+@contextmanager
+def _bounded() -> Iterator[None]:
+    try:
+        with pooled_aliases():
+            yield
+    except MemoryError:
+        raise out_of_memory("the bundle's sources") from None
 
 
 def _read_local(path: Path, reading: Reading, seen: set[str]) -> Place:

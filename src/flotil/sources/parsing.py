@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from flotil.errors import InputError
-from flotil.manifests import Json, Manifest, Origin, parse_documents, read_manifests
+from flotil.manifests import Json, Manifest, Origin, limits, parse_documents, read_manifests
 from flotil.sources import ciphertext
 from flotil.sources.context import Expansion, Loaded
 from flotil.sources.kinds import DataSource
@@ -52,8 +52,11 @@ async def parse(files: Files, reading: Reading, expansion: Expansion | None) -> 
 
 
 def parse_file(file: DataSource, expansion: Expansion | None) -> list[Manifest]:
-    data = expansion.expand(file.data, file.name) if expansion else file.data
-    return read_manifests(data, file.name)
+    def read() -> list[Manifest]:
+        data = expansion.expand(file.data, file.name) if expansion else file.data
+        return read_manifests(data, file.name)
+
+    return limits.within_memory(file.name, read)
 
 
 def split_sealed(file: DataSource) -> tuple[DataSource, bytes]:

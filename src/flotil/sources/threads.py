@@ -24,8 +24,12 @@ async def off_loop(work: Callable[[], T]) -> T:
             return
         try:
             result.set_result(context.run(work))
+        except MemoryError:
+            pass  # Its traceback would keep all that the work had built.
         except BaseException as error:
             result.set_exception(error)
+        if not result.done():
+            result.set_exception(MemoryError())
 
     threading.Thread(target=main, name="flotil-read", daemon=True).start()
     return await asyncio.wrap_future(result)

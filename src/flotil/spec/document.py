@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from flotil.errors import InputError
+from flotil.manifests import limits
 from flotil.manifests.documents import documents
 from flotil.manifests.objects import Json, Origin
 from flotil.manifests.parsed import Document, FieldPath
@@ -39,6 +40,10 @@ _MANIFESTS = "Pass manifests with -f, or name their file under a Bundle's spec.s
 
 def read_document(data: bytes, file: str, kind: str, cls: type[T], check: Callable[[T], None]) -> T:
     """`check` raises Problem for what the type `cls` cannot state."""
+    return limits.within_memory(file, lambda: _read(data, file, kind, cls, check))
+
+
+def _read(data: bytes, file: str, kind: str, cls: type[T], check: Callable[[T], None]) -> T:
     number, document = _pick(data, file, kind)
     places = outline(data, number)
     try:

@@ -12,6 +12,7 @@ from msgspec import Meta
 from flotil.errors import InputError
 from flotil.manifests.parsed import FieldPath
 from flotil.manifests.paths import check_path
+from flotil.manifests.quoting import brief, listed
 from flotil.manifests.selectors import is_label_key, is_label_value, parse_selector
 from flotil.manifests.variables import Substitution
 from flotil.spec.base import (
@@ -203,42 +204,47 @@ def read_recipe(
     data: bytes, file: str, parameters: Mapping[str, str], known: Mapping[str, str]
 ) -> tuple[str, list[Step]]:
     """The recipe's name, and its steps filled in. `known` values need no declaring."""
-    steps: list[Step] = []
+    steps: dict[str, Step] = {}
 
     def fill(recipe: RecipeFile) -> None:
         substitution = Substitution({**_values(recipe, parameters), **known})
+        moves = 0
         for number, step in enumerate(recipe.spec.steps):
             at: FieldPath = ("spec", "steps", number)
             plain = msgspec.json.decode(msgspec.json.encode(step))
             filled = substitution.in_values(plain, f"{file}: step {step.name}")
             if substitution.missing:
-                used = ", ".join(sorted(substitution.missing))
+                used = listed(sorted(substitution.missing))
                 raise Problem(at, f"uses {used}", "Declare each under spec.parameters.")
-            steps.append(convert(filled, Step, at))
-            _check_step(steps[-1], steps[:-1], at)
-        if sum(step.move is not None for step in steps) != 1:
+            ready = convert(filled, Step, at)
+            _check_step(ready, steps, at, moved=moves > 0)
+            steps[ready.name] = ready
+            moves += ready.move is not None
+        if moves != 1:
             raise Problem(("spec", "steps"), "needs exactly one move step", "Write `move: {}`.")
 
-    return read_document(data, file, "PivotRecipe", RecipeFile, fill).metadata.name, steps
+    name = read_document(data, file, "PivotRecipe", RecipeFile, fill).metadata.name
+    return name, list(steps.values())
 
 
 def _values(recipe: RecipeFile, given: Mapping[str, str]) -> dict[str, str]:
     declared = {each.name: each for each in recipe.spec.parameters}
     for name in sorted(given.keys() - declared.keys()):
         remedy = suggest(name, declared) if declared else "It takes none."
-        raise InputError(f"recipe {recipe.metadata.name} has no parameter {name}", remedy=remedy)
+        problem = f"recipe {recipe.metadata.name} has no parameter {brief(name)}"
+        raise InputError(problem, remedy=remedy)
     if missing := [p for name, p in declared.items() if p.default is None and name not in given]:
         raise InputError(
-            f"recipe {recipe.metadata.name} needs {', '.join(each.name for each in missing)}",
-            remedy=" ".join(f"{p.name}: {p.description}" for p in missing if p.description),
+            f"recipe {recipe.metadata.name} needs {listed([each.name for each in missing])}",
+            remedy=listed([f"{p.name}: {p.description}" for p in missing if p.description], " "),
         )
     return {name: given.get(name, each.default or "") for name, each in declared.items()}
 
 
-def _check_step(step: Step, earlier: list[Step], at: FieldPath) -> None:
+def _check_step(step: Step, earlier: dict[str, Step], at: FieldPath, *, moved: bool) -> None:
     if len(step.verbs) != 1:
         raise Problem(at, "needs exactly one action", f"Give it one of: {', '.join(_ACTIONS)}.")
-    if any(other.name == step.name for other in earlier):
+    if step.name in earlier:
         raise Problem((*at, "name"), "another step has this name", "The journal goes by names.")
     if step.when not in (("true",) if step.move else ("true", "false")):
         remedy = "A move cannot be skipped." if step.move else "It must be true or false."
@@ -254,7 +260,7 @@ def _check_step(step: Step, earlier: list[Step], at: FieldPath) -> None:
         case Label():
             _check_label(action, at)
         case Restore():
-            _check_restore(action, earlier, at)
+            _check_restore(action, earlier, at, moved=moved)
 
 
 def _check_objects(objects: Objects, at: FieldPath) -> None:
@@ -296,12 +302,15 @@ def _check_label(label: Label, at: FieldPath) -> None:
                 raise Problem((*at, field, number), "not valid", "Write KEY=VALUE, or KEY=.")
 
 
-def _check_restore(restore: Restore, earlier: list[Step], at: FieldPath) -> None:
-    names = [
-        each.name for each in earlier if isinstance(each.action, Scale | Patch | Label | Delete)
-    ]
-    if restore.step not in names:
+def _check_restore(
+    restore: Restore, earlier: dict[str, Step], at: FieldPath, *, moved: bool
+) -> None:
+    def can_be_restored(name: str) -> bool:
+        return name in earlier and isinstance(earlier[name].action, Scale | Patch | Label | Delete)
+
+    if not can_be_restored(restore.step):
+        names = list(filter(can_be_restored, earlier))
         problem = "names no earlier scale, patch, label or delete"
         raise Problem((*at, "step"), problem, suggest(restore.step, names) if names else "")
-    if restore.at != "source" and not any(each.move for each in earlier):
+    if restore.at != "source" and not moved:
         raise Problem((*at, "at"), "the move has not happened yet", "Put this step after it.")

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from flotil.errors import InputError
 from flotil.manifests.parsed import FieldPath
+from flotil.manifests.quoting import brief, listed
 
 # A key with other characters may be a value that lost its colon or its indent.
 _SHOWN_KEY = re.compile(r"[-./\w]{1,317}", re.ASCII)
@@ -54,5 +55,6 @@ def closest(typed: str, choices: Iterable[str], cutoff: float = 0.6) -> str | No
 
 def suggest(typed: str, choices: Iterable[str]) -> str:
     choices = list(choices)
-    close = closest(typed, choices)
-    return f"Did you mean {close}?" if close else f"Use one of: {', '.join(choices)}."
+    # These can be the user's too, and difflib's time grows with their number and length.
+    close = closest(typed[:100], choices[:100])
+    return f"Did you mean {brief(close)}?" if close else f"Use one of: {listed(choices)}."

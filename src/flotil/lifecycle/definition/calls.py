@@ -11,7 +11,9 @@ from urllib.parse import quote
 from flotil.errors import InputError
 from flotil.lifecycle.definition.ledger import Call
 from flotil.lifecycle.definition.model import DefinitionError
+from flotil.manifests import limits
 from flotil.manifests.paths import locate
+from flotil.manifests.quoting import brief, listed
 from flotil.manifests.variable_syntax import VariableError, parse
 from flotil.manifests.variables import Substitution
 from flotil.spec.clusterdef import Broker, Request
@@ -46,12 +48,13 @@ def used_by(request: Request | None, variables: Mapping[str, str]) -> dict[str, 
 
 def fill(request: Request, method: str, variables: Mapping[str, str], where: str) -> Call:
     if missing := lacks(request, variables, where):
-        raise InputError(f"{where}: not set: {', '.join(sorted(missing))}")
+        raise InputError(f"{where}: not set: {listed(sorted(missing))}")
     substitution = Substitution(variables)
     headers = substitution.in_values(request.headers, where)
     for name, value in headers.items():
         if not (value.isascii() and value.isprintable()):
-            raise InputError(f"{where}: the header {name} would hold more than printable ASCII")
+            problem = f"the header {brief(name)} would hold more than printable ASCII"
+            raise InputError(f"{where}: {problem}")
     return Call(
         method=request.method or method,
         url=_url(request.url, substitution, where),
@@ -87,14 +90,17 @@ def variables_of(broker: Broker, answer: str) -> dict[str, str]:
         document = json.loads(answer) if broker.vars else None
     except (ValueError, RecursionError):
         raise error("its answer is not JSON") from None
+    if limits.measure(document)[1] > limits.MAX_DEPTH:
+        raise error(f"in its answer, {limits.TOO_DEEP}")
     variables = {}
     for name, path in broker.vars.items():
         found = [value for _, value in locate(document, path) if value is not None]  # type: ignore[arg-type]
+        place = f"at {brief(path)}, for {brief(name)}"
         if len(found) != 1:
-            raise error(f"its answer has {len(found) or 'no'} values at {path}, for {name}")
+            raise error(f"its answer has {len(found) or 'no'} values {place}")
         text = found[0] if isinstance(found[0], str) else json.dumps(found[0])
         # Text is replaced before parsing, so a second line could declare an object.
         if not text.isprintable():
-            raise error(f"its answer has a line break or control character at {path}, for {name}")
+            raise error(f"its answer has a line break or control character {place}")
         variables[name] = text
     return variables

@@ -70,7 +70,7 @@ def decode(data: bytes, where: ObjectRef) -> Contents:
                 remedy="Upgrade flotil.",
             )
         return msgspec.json.decode(data, type=Contents)
-    except (msgspec.MsgspecError, KeyError, TypeError):
+    except (msgspec.MsgspecError, KeyError, TypeError, RecursionError):
         raise DefinitionError(
             f"{where} is not a ClusterDef's ledger, or is damaged",
             remedy="Restore it from a backup. Without it, what brokers have granted is not known.",

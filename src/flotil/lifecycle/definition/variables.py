@@ -8,6 +8,7 @@ from typing import Any
 from flotil.errors import InputError
 from flotil.lifecycle.definition import calls
 from flotil.lifecycle.definition.model import Job, MissingVariablesError
+from flotil.manifests.quoting import listed
 from flotil.manifests.variables import is_variable_name
 from flotil.sources.shelf import read_shelved
 from flotil.spec.clusterdef import ClusterDefSpec
@@ -49,7 +50,7 @@ async def gather_variables(job: Job, namespace: str) -> Variables:
             absent.append(label)
     if absent:
         raise MissingVariablesError(
-            f"spec.varsFrom: not found: {', '.join(absent)}",
+            f"spec.varsFrom: not found: {listed(absent)}",
             remedy="Create each, or mark it optional.",
             retryable=True,
         )
@@ -70,10 +71,10 @@ def brokers_lack(spec: ClusterDefSpec, given: Mapping[str, str]) -> dict[str, st
 def missing_error(places: Mapping[str, str]) -> MissingVariablesError:
     """With many, the places are left out, so that every name fits in a condition."""
     few = len(places) <= _MOST_PLACES
-    names = (f"{name} ({places[name]})" if few else name for name in sorted(places))
+    names = [f"{name} ({places[name]})" if few else name for name in sorted(places)]
     count = "a variable is" if len(places) == 1 else f"{len(places)} variables are"
     return MissingVariablesError(
-        f"{count} not set: {', '.join(names)}",
+        f"{count} not set: {listed(names)}",
         remedy="Set each in spec.vars or spec.varsFrom, or give it a default: ${NAME:=x}.",
     )
 

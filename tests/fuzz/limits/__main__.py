@@ -1,0 +1,7 @@
+"""The capped process of one case."""
+
+import sys
+
+from tests.fuzz.limits.capping import run_capped
+
+run_capped(sys.argv[1])
