@@ -20,11 +20,11 @@ def without_intent():
     acquire = Lock.acquire
 
     async def forgetful(self):
-        entries, self._entries = self._entries, self._stored.entries
+        entries, self.entries = self.entries, self._stored.entries
         try:
             await acquire(self)
         finally:
-            self._entries = entries
+            self.entries = entries
 
     return mock.patch.object(Lock, "acquire", forgetful)
 

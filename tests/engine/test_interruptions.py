@@ -146,6 +146,30 @@ async def test_a_holder_that_loses_the_lock_stops(app, kube, how):
     assert await is_locked(app) == ('{"id":"rival"}' if how == "taken" else None)
 
 
+@pytest.mark.parametrize("meanwhile", ["apply", "destroy"])
+async def test_a_creation_that_lands_after_the_lock_was_lost_is_recorded(
+    app, kube, relay, monkeypatch, meanwhile
+):
+    monkeypatch.setattr(lock, "EXPIRY", 0)
+    monkeypatch.setattr(lock, "RENEW", 600)
+    monkeypatch.setattr(lock, "HOLD", 900)
+
+    async def intercept(request, forward):
+        if is_write(request) and request.path.endswith("/x"):
+            await (app.apply(KEEP) if meanwhile == "apply" else app.destroy())
+            assert "x" not in await app.listed()
+        return await forward()
+
+    await app.apply(KEEP)
+    relay.intercept = intercept
+    await failure(app.another(cluster=relay.cluster).apply(KEEP, X))
+
+    assert await kube.is_there(X)
+    assert await app.listed() == ({"keep", "x"} if meanwhile == "apply" else {"x"})
+    await app.apply(KEEP)
+    assert await kube.is_gone(X)
+
+
 async def test_racing_runs_take_turns_and_lose_no_entry(app, kube):
     versions = [[KEEP, o.config_map(f"only-{index}")] for index in range(5)]
     await asyncio.gather(*(app.apply(*manifests) for manifests in versions))

@@ -5,6 +5,7 @@ import contextlib
 import sys
 
 from flotil.engine.executing.course import Course
+from flotil.engine.executing.strays import record_strays
 from flotil.engine.model.errors import DeadlineError, InventoryError, LockError
 from flotil.engine.planning.scene import NAMESPACES
 from flotil.engine.planning.work import Work
@@ -165,14 +166,19 @@ class Execution:
                     run.report.failed(error)
                     over = False
                 lock.header = self._header()
-                await lock.release(remove=over)
+                try:
+                    await lock.release(remove=over)
+                except LockError:
+                    await record_strays(run, self._work.scene, self._entries, lock.header)
+                    raise
         except (ClusterError, TimeoutError) as error:
             if lock.obstacle:
                 run.report.failed(lock.obstacle)
             elif not going and not (lost and isinstance(error, LockError)):
                 cause = error if isinstance(error, ClusterError) else "no answer"
                 message = f"the outcome of this run could not be recorded: {cause}"
-                remedy = "Run it again. Everything that it created is in the inventory."
+                remedy = "Run it again."
+                remedy += "" if lost else " Everything that it created is in the inventory."
                 run.report.failed(
                     InventoryError(run.cluster, message, remedy=remedy, retryable=True)
                 )

@@ -118,11 +118,14 @@ async def write_hooks(run: Run, hooks: Companion) -> None:
     }
     where = _SECRETS, run.me.namespace, _name(run)
     try:
-        async with run.writing():
-            if hooks:
+        if hooks:
+            async with run.writing():
                 await run.client.apply(*where, body, manager="flotil", metadata_only=True)
-            else:
-                await run.client.delete(*where)
+        elif found := await run.client.get(*where, metadata_only=True):
+            # Should this arrive late, it is not to take the hooks of the run that came next.
+            uid, seen = found["metadata"]["uid"], found["metadata"]["resourceVersion"]
+            async with run.writing():
+                await run.client.delete(*where, uid=uid, resource_version=seen)
     except ApiError as error:
         raise _refused(run, "written", error) from None
 

@@ -72,7 +72,7 @@ class Lock:
         self._cluster = cluster
         self._store = store
         self._stored = base
-        self._entries = entries
+        self.entries = entries
         self.header = header
         self._id = secrets.token_hex(8)
         self._renewals = 0
@@ -180,7 +180,7 @@ class Lock:
             await asyncio.sleep(_POLL)
 
     async def _write(self, value: str | None) -> Inventory:
-        return await self._store.write(self._stored, self._entries, self.header, value)
+        return await self._store.write(self._stored, self.entries, self.header, value)
 
     async def _catch_up(self) -> None:
         """The parent changed under us. That is harmless as long as the lock is still ours."""
