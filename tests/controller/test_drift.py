@@ -80,9 +80,11 @@ async def test_churn_makes_no_storm_and_lost_health_is_noticed(world):
 
         await report("False")
         await shop.until("Progressing")
-        # The run is waiting for the widget, and still this is repaired.
-        await world.one.patch(settings("1", "other"), EDIT)
-        await until_version(world.one, "1", "other")
+        # The run is waiting for the widget, and still this is repaired. The second time, it is an
+        # object that the waiting run has written itself.
+        for _ in range(2):
+            await world.one.patch(settings("1", "other"), EDIT)
+            await until_version(world.one, "1", "other")
         await report("True")
         await shop.until()
     await world.one.clean_up()

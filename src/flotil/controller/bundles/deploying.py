@@ -18,7 +18,7 @@ from flotil.controller.bundles.visit import Visit
 from flotil.controller.runtime.loop import RetryError
 from flotil.engine import pipeline, survey
 from flotil.engine.model.errors import BundleNotFoundError
-from flotil.engine.model.events import Event
+from flotil.engine.model.events import Applied, Event
 from flotil.engine.model.overview import Drift
 from flotil.engine.model.result import RunError
 from flotil.engine.rules import drivers
@@ -162,6 +162,8 @@ class Deployment:
         def on_event(event: Event) -> None:
             progress.on_event(event)
             sentry.planned = progress.planned
+            if isinstance(event, Applied) and run.lock and event.ref in run.lock.entries:
+                sentry.written[event.ref] = run.lock.entries[event.ref]
 
         options = {
             "on_event": on_event,

@@ -35,6 +35,8 @@ class Sentry:
         self.healthy = True
         self.planned: Collection[ObjectRef] | None = None
         """What the current run writes, once that is known."""
+        self.written: Entries = {}
+        """The entries of those that it has written so far."""
         self._wake, self._restart, self._quiet = wake, restart, quiet
         self._held: dict[ObjectRef, dict[Sign, int]] | None = None
         self._repairs: dict[ObjectRef, Pace] = {}
@@ -55,7 +57,7 @@ class Sentry:
         try:
             yield
         finally:
-            self._held = self.planned = None
+            self._held, self.planned, self.written = None, None, {}
             self._stop_waiting()
             for ref, signs in held.items():
                 for sign, version in signs.items():
@@ -68,10 +70,8 @@ class Sentry:
         earliest = self._repairs[ref].next_at if ref in self._repairs else now
         if self._held is not None:
             self._held.setdefault(ref, {})[sign] = version
-            foreign = self.planned is not None and ref not in self.planned
-            if sign is Sign.EDITED and foreign and self._impatience is None:
-                delay = max(earliest - now, _PATIENCE)
-                self._impatience = asyncio.get_running_loop().call_later(delay, self._restart)
+            if sign is Sign.EDITED and self._impatience is None:
+                self._wait(max(earliest - now, _PATIENCE))
         elif sign is Sign.EDITED:
             self._wake(max(earliest - now, 0))
         elif sign is Sign.TOUCHED:
@@ -104,6 +104,25 @@ class Sentry:
     def _look(self, earliest: float) -> None:
         self._touched = True
         self._wake(max(max(earliest, self._looks.next_at) - time.monotonic(), 0))
+
+    def _wait(self, seconds: float) -> None:
+        self._impatience = asyncio.get_running_loop().call_later(seconds, self._weigh_edits)
+
+    def _weigh_edits(self) -> None:
+        """Until the run has planned and written an object, an edit may be its own, or be met."""
+        self._impatience = None
+        held = (self._held or {}).items()
+        edits = {ref: signs[Sign.EDITED] for ref, signs in held if Sign.EDITED in signs}
+        if any(self._is_missed(*edit) for edit in edits.items()):
+            self._restart()
+        else:
+            self._wait(_PATIENCE)
+
+    def _is_missed(self, ref: ObjectRef, version: int) -> bool:
+        if self.planned is None or ref not in self.planned:
+            return self.planned is not None
+        entry = self.written.get(ref)
+        return bool(entry and entry.resource_version) and is_news(entry, version)
 
     def _stop_waiting(self) -> None:
         if self._impatience:
