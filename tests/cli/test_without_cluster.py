@@ -155,6 +155,12 @@ def test_output_that_cannot_be_written_is_an_error(tmp_path):
     assert done.stderr == b"error: cannot write to standard output: No space left on device\n"
 
 
+def test_running_out_of_memory_is_no_crash():
+    preamble = "from flotil.engine import api\napi.render = lambda _: bytes(2**60)"
+    done = run_after(preamble, "render", "-f", "a.yaml")
+    assert (done.returncode, done.stderr.splitlines()[0]) == (3, "error: out of memory")
+
+
 def test_a_crash_shows_where_but_no_value():
     preamble = "from flotil.engine import api\napi.render = lambda _: {}['hunter' + '2']"
     done = run_after(preamble, "render", "-f", "a.yaml", "-o", "json")

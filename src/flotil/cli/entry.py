@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 from flotil.cli import interrupts
-from flotil.cli.errors import InternalError, StoppedError, UsageError
+from flotil.cli.errors import InternalError, OutOfMemoryError, StoppedError, UsageError
 from flotil.cli.report import Report
 from flotil.cli.terminal import Stream
 from flotil.errors import FlotilError
@@ -23,6 +23,7 @@ def main() -> int:
         report.fail(StoppedError(cleaned_up=False, at=report.stopped_at))
         report.finish()
 
+    starved = False
     try:
         with interrupts.handled(give_up):
             _dispatch(args, report)
@@ -30,8 +31,12 @@ def main() -> int:
         pass
     except FlotilError as error:
         report.fail(error)
+    except MemoryError:
+        starved = True  # Its traceback holds the memory until this block ends.
     except Exception as error:
         report.fail(InternalError(error))
+    if starved:
+        report.fail(OutOfMemoryError())
     if interrupts.received():
         report.fail(StoppedError(cleaned_up=True, at=report.stopped_at))
     gc.freeze()  # Or Python searches all those objects for cycles on its way out.

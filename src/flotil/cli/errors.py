@@ -38,6 +38,15 @@ class DemoError(FlotilError):
     code = "demo"
 
 
+class OutOfMemoryError(FlotilError):
+    """The process met its limit on memory, perhaps after writing."""
+
+    code = "memory"
+
+    def __init__(self) -> None:
+        super().__init__("out of memory", remedy="Give it more, or split the bundle.")
+
+
 class StoppedError(FlotilError):
     """A signal ended the run. `ref` is the object that it had come to, if that is known."""
 

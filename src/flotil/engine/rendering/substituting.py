@@ -8,6 +8,7 @@ from flotil.engine.rendering.checking import check_rewritten
 from flotil.engine.rules.kinds import POD_TEMPLATES
 from flotil.errors import InputError
 from flotil.manifests import Manifest, ObjectRef, dig
+from flotil.manifests.quoting import listed
 from flotil.manifests.variables import Substitution
 from flotil.sources.context import Expansion
 from flotil.spec.fleet import Override
@@ -89,7 +90,7 @@ def missing_error(lacking: Sequence[tuple[str, Mapping[str, str]]], total: int) 
 
     count = "a variable is" if len(places) == 1 else f"{len(places)} variables are"
     return InputError(
-        f"{count} not set: {'; '.join(map(describe, sorted(places)))}",
+        f"{count} not set: {listed([describe(name) for name in sorted(places)], '; ')}",
         remedy="Set each with --var, a cluster's vars or spec.vars, or give a default: "
         "${NAME:=x}. For the text ${NAME} itself, write $${NAME}.",
     )
