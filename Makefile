@@ -1,26 +1,37 @@
 PYTHON ?= python3
-JOBS ?= 2
+JOBS ?= 4
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -q
-LANES := test-rest test-engine test-lifecycle test-controller
+# The sandboxes' servers collect garbage half as often, which saves CPU and costs memory.
+PYTEST := GOGC=200 $(BIN)/pytest -q
+LANES := test-engine test-lifecycle test-controller test-rest
 
-.PHONY: demo test $(LANES) lint bench chaos constraints clean
+.PHONY: demo test test-full $(LANES) lint compiled bench chaos constraints clean
 
-demo: .venv/installed
+demo: compiled
 	$(BIN)/flotil demo
 
 # The tests run in lanes, JOBS at a time, each with a sandbox of its own.
-test: lint
-	$(MAKE) --jobs=$(JOBS) --keep-going --output-sync --no-print-directory $(LANES)
+test: compiled
+	$(MAKE) --jobs=$(JOBS) --keep-going --output-sync --no-print-directory $(LANES) lint
 
-test-engine test-lifecycle: test-%: .venv/installed
-	$(PYTEST) tests/$*
+test-full:
+	PYTEST_ADDOPTS=--full $(MAKE) --no-print-directory test
+
+test-engine: .venv/installed
+	$(PYTEST) tests/engine -o flotil_clusters=2
+
+test-lifecycle: .venv/installed
+	$(PYTEST) tests/lifecycle
 
 test-controller: .venv/installed
-	$(PYTEST) tests/controller tests/install
+	$(PYTEST) tests/controller tests/install tests/fleet tests/chaos
 
 test-rest: .venv/installed
-	$(PYTEST) $(addprefix --ignore=tests/,engine lifecycle controller install)
+	$(PYTEST) $(addprefix --ignore=tests/,engine lifecycle controller install fleet chaos)
+
+# As installing a wheel does. Under PYTHONDONTWRITEBYTECODE, every process would do it again.
+compiled: .venv/installed
+	$(BIN)/python -m compileall -q src
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -28,11 +39,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed
-	$(BIN)/python -m compileall -q src
+bench: compiled
 	$(BIN)/python -m bench
 
-chaos: .venv/installed
+chaos: compiled
 	$(BIN)/python -m tests.chaos
 
 .venv/installed: pyproject.toml constraints.txt

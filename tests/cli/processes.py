@@ -9,11 +9,19 @@ import subprocess
 import sys
 import termios
 
+from tests.cli.forked import run_forked
+
 FLOTIL = [sys.executable, "-m", "flotil"]
 PATIENCE = 90
 
 
 def run(*args, stdin="", env=None):
+    if env is None:
+        return run_forked(list(map(str, args)), stdin, PATIENCE)
+    return run_afresh(*args, stdin=stdin, env=env)
+
+
+def run_afresh(*args, stdin="", env=None):
     return subprocess.run(
         [*FLOTIL, *map(str, args)],
         input=stdin,

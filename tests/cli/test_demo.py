@@ -35,6 +35,7 @@ def test_the_tour(scratch):
     assert users_own.read_text() == "not: [even YAML"
 
 
+@pytest.mark.full
 def test_an_interrupted_tour_leaves_nothing(scratch):
     with started("demo", cwd=scratch) as process:
         read_until(process.stdout, "$ flotil apply")

@@ -15,10 +15,8 @@ from flotil import Action, ObjectRef
 from flotil.engine.rules import entries
 from flotil.engine.rules.marks import BundleId, applyset_id
 from flotil.engine.runtime import inventory
-from flotil.kube import Client, load_config
-from flotil.sandbox import running
 from tests.support import objects as o
-from tests.support.harness import App, Kube, actions, codes, failure
+from tests.support.harness import actions, codes, failure
 
 KEEP, DROP = o.config_map("keep"), o.config_map("drop")
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -178,24 +176,20 @@ async def test_shards_come_and_go_with_the_size(app, kube, monkeypatch):
     assert await shards() == set()
 
 
-async def test_c30_15000_objects_with_long_names_are_all_recorded():
+async def test_c30_15000_objects_with_long_names_are_all_recorded(app, kube, full, monkeypatch):
+    """Without --full, the objects and the room in a shard are both a twentieth."""
+    scale = 1 if full else 20
+    monkeypatch.setattr(inventory, "_SHARD_BYTES", inventory._SHARD_BYTES // scale)
+    monkeypatch.setattr(inventory, "_INLINE_BYTES", inventory._INLINE_BYTES // scale)
     chance = random.Random(30)
-    many = [o.obj("v1", "ConfigMap", chance.randbytes(120).hex()) for _ in range(15_000)]
-    with running(1) as sandbox:
-        async with (
-            flotil.connect(kubeconfig=sandbox.kubeconfig) as cluster,
-            Client(load_config(sandbox.kubeconfig)) as client,
-        ):
-            app = App(cluster, Kube(client, sandbox, "default"), "big", "default")
-            await app.apply(*many, timeout=600)
+    many = [o.obj("v1", "ConfigMap", chance.randbytes(120).hex()) for _ in range(15_000 // scale)]
+    await app.apply(*many, timeout=600)
 
-            stored = await app.stored()
-            live = await client.list(
-                inventory.CONFIG_MAPS, "default", labels=app.id.key, metadata_only=True
-            )
-            assert len(stored.header["shards"]) > 1
-            assert len(stored.entries) == 15_000
-            assert {e.uid for e in stored.entries.values()} == {
-                i["metadata"]["uid"] for i in live.items
-            }
-            assert len((await app.plan(*many[1:])).select(Action.DELETE)) == 1
+    stored = await app.stored()
+    live = await kube.client.list(
+        inventory.CONFIG_MAPS, app.namespace, labels=app.id.key, metadata_only=True
+    )
+    assert len(stored.header["shards"]) > 1
+    assert len(stored.entries) == len(many)
+    assert {e.uid for e in stored.entries.values()} == {i["metadata"]["uid"] for i in live.items}
+    assert len((await app.plan(*many[1:])).select(Action.DELETE)) == 1

@@ -31,7 +31,7 @@ async def everything(client):
 @pytest.mark.parametrize(
     ("name", "namespace", "count"),
     [
-        ("kube-prometheus", "monitoring", 131),
+        pytest.param("kube-prometheus", "monitoring", 131, marks=pytest.mark.full),
         ("ingress-nginx", None, 19),
         ("online-boutique", None, 35),
     ],

@@ -4,7 +4,7 @@ After every step: a run has deleted, changed or claimed only what it had a right
 marked object is in its bundle's inventory. At the end, destroying every bundle leaves just what the
 stranger made and what was released.
 
-FLOTIL_SEEDS=100-120 runs those seeds. A failure prints the history that led to it.
+With --full, FLOTIL_SEEDS=100-120 runs those seeds. A failure prints the history that led to it.
 """
 
 import os
@@ -258,7 +258,9 @@ async def test_an_evicted_sharer_loses_its_whole_mark(app, kube, tmp_path, propo
     await world.wind_up()
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [SEEDS[0], *(pytest.param(seed, marks=pytest.mark.full) for seed in SEEDS[1:])]
+)
 async def test_no_history_loses_or_leaks_an_object(app, seed, tmp_path, monkeypatch):
     # Only one run is alive at a time, so any lock that a run finds is a dead one's.
     monkeypatch.setattr(lock, "EXPIRY", 0)

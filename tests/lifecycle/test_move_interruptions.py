@@ -41,7 +41,7 @@ async def state(stage):
     return text.replace(me.hash, "HASH").replace(me.applyset, "APPLYSET")
 
 
-async def test_c39_a_move_killed_after_any_write_resumes_to_the_same_end(world):
+async def test_c39_a_move_killed_after_any_write_resumes_to_the_same_end(world, sweep):
     """Killed before a write is the same as killed after the one before it."""
     calm = await staged(world)
     counted = Faults(after=calm.assert_not_active_on_both)
@@ -59,14 +59,14 @@ async def test_c39_a_move_killed_after_any_write_resumes_to_the_same_end(world):
         assert done.phase == "done"
         assert await state(stage) == expected
 
-    await for_each(range(1, len(counted.writes) + 1), check)
+    await for_each(sweep(range(1, len(counted.writes) + 1)), check)
 
     stage = await staged(world)
     await Faults(lose_replies=True, after=stage.assert_not_active_on_both).run(stage.move())
     assert await state(stage) == expected
 
 
-async def test_abort_restores_the_source_until_deletion_has_begun(world):
+async def test_abort_restores_the_source_until_deletion_has_begun(world, sweep):
     stage = await staged(world)
     counted = Faults(kill=lambda write: write.startswith("DELETE"))
     await counted.run(stage.move())
@@ -86,7 +86,7 @@ async def test_abort_restores_the_source_until_deletion_has_begun(world):
         await Faults(after=stage.assert_not_active_on_both).run(stage.abort())
         assert await state(stage) == before
 
-    await for_each(range(1, commit + 1), check)
+    await for_each(sweep(range(1, commit + 1)), check)
 
 
 async def test_a_real_sigkill_in_each_phase(world):

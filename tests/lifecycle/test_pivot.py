@@ -93,7 +93,7 @@ async def state(stage, managers=True):
     return in_order([pictures, journals, len(safes.items)])
 
 
-async def test_a_pivot_killed_after_any_write_resumes_to_the_same_end(world):
+async def test_a_pivot_killed_after_any_write_resumes_to_the_same_end(world, sweep):
     calm = await staged(world)
     counted = Faults(after=calm.assert_not_active_on_both)
     await counted.run(pivot(calm))
@@ -132,7 +132,7 @@ async def test_a_pivot_killed_after_any_write_resumes_to_the_same_end(world):
         await Faults(after=stage.assert_not_active_on_both).run(pivot(stage))
         assert await state(stage) == expected
 
-    await for_each(range(len(counted.writes) + 1), check)
+    await for_each([0, *sweep(range(1, len(counted.writes) + 1))], check)
 
     stage = await staged(world)
     command = stage.command("pivot", "--cluster", "a", "--recipe", "configmap/recipe", "--yes")

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from flotil import lifecycle
+from tests.cli.processes import run
 from tests.lifecycle import capi
 from tests.lifecycle.capi import Site
 
@@ -76,9 +77,10 @@ async def _run(*arguments):
 
 async def flotil_says(*arguments, status=0):
     """Standard output, parsed if it is JSON, and standard error."""
-    ended, out, err = await _run("flotil", *arguments)
-    assert ended == status, err
-    return json.loads(out) if "json" in arguments else out, err
+    done = await asyncio.to_thread(run, *arguments)
+    assert capi.PASSWORD not in done.stdout + done.stderr
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout) if "json" in arguments else done.stdout, done.stderr
 
 
 async def sigkill_after(write, *arguments):

@@ -26,12 +26,13 @@ def unique(prefix="t"):
 
 async def eventually(check, seconds=45):
     """The first true value that `check` gives."""
+    pause = 0.02
     async with asyncio.timeout(seconds):
         while True:
             value = check()
             if value := (await value if inspect.isawaitable(value) else value):
                 return value
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(pause := min(pause * 1.5, 0.3))
 
 
 def codes(result):

@@ -5,16 +5,12 @@ object is held until every process has sent one, so all of them have planned fro
 """
 
 import asyncio
-import contextlib
 import json
-import subprocess
-import sys
 from collections import defaultdict
 from typing import NamedTuple
 
+from tests.cli import processes
 from tests.support.relay import is_write, relayed
-
-PATIENCE = 90
 
 
 def kubeconfig_for(relay, path):
@@ -70,21 +66,11 @@ async def race(kube, folder, first, **commands):
         async with relayed(kube.sandbox) as relay:
             relay.intercept = gate.intercept_for(bundle)
             kubeconfig = kubeconfig_for(relay, folder / f"{bundle}.kubeconfig")
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "flotil", *arguments, "--name", bundle),
-                *("-n", kube.namespace, "--kubeconfig", kubeconfig, "--timeout", "45s"),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-            )
+            where = ("-n", kube.namespace, "--kubeconfig", kubeconfig, "--timeout", "45s")
             text = "\n---\n".join(map(json.dumps, manifests))
-            try:
-                output, _ = await asyncio.wait_for(process.communicate(text.encode()), PATIENCE)
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    process.kill()
-                await process.wait()
-            return Outcome(process.returncode, output.decode())
+            command = (*arguments, "--name", bundle, *where)
+            done = await asyncio.to_thread(processes.run, *command, stdin=text)
+            return Outcome(done.returncode, done.stderr + done.stdout)
 
     async with asyncio.TaskGroup() as tasks:
         running = {name: tasks.create_task(run(name, *what)) for name, what in commands.items()}

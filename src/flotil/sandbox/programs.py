@@ -17,6 +17,8 @@ from flotil.sandbox.folder import Folder
 
 _log = logging.getLogger(__name__)
 
+_GO_TUNING = ("GOGC", "GOMEMLIMIT", "GOMAXPROCS")
+
 
 @dataclass
 class _Program:
@@ -75,6 +77,7 @@ class Programs:
     def _spawn(self, name: str, command: list[str]) -> "subprocess.Popen[bytes]":
         # The user's ETCD_*, KUBERNETES_* and proxy variables are meant for other servers.
         environment = {"PATH": os.environ.get("PATH", os.defpath)}
+        environment |= {name: os.environ[name] for name in _GO_TUNING if name in os.environ}
         if platform.machine() in ("aarch64", "arm64"):
             environment["ETCD_UNSUPPORTED_ARCH"] = "arm64"
         with self._folder.log(name).open("ab") as log:
