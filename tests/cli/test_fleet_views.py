@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from flotil.cli.fleet.progress import FleetProgress
 from flotil.cli.fleet.running import record, show_plan
+from flotil.cli.views.fleet.members import member_data, member_lines
 from flotil.cli.views.fleet.plans import fleet_plan_lines
 from flotil.cli.views.fleet.results import fleet_result_lines
 from flotil.cli.views.fleet.status import fleet_status_lines
@@ -22,6 +23,7 @@ from flotil.engine.model.overview import (
     Owner,
     Provenance,
 )
+from flotil.engine.rules.marks import BundleId
 from flotil.errors import InputError
 from flotil.fleet.model import (
     ChangeGroup,
@@ -32,7 +34,7 @@ from flotil.fleet.model import (
     Phase,
     PhaseChanged,
 )
-from flotil.fleet.registry.member import ClusterId
+from flotil.fleet.registry.member import ClusterId, Member
 from flotil.kube import UnreachableError
 from flotil.readiness import Health
 from flotil.sources.context import SourceRevision
@@ -199,3 +201,10 @@ def test_one_cluster_shows_its_revision_and_sources():
         provenance_lines(Provenance(cluster="a", ref=ref("a"), uid="u", owners=(owner,))),
     ):
         assert re.search(r"Revision:? +r1\n.*shop at abc123", "\n".join(texts(lines)))
+
+
+def test_the_table_of_clusters_leaves_out_our_own_labels():
+    labels = {"tier": "edge"} | BundleId("clusterdef.paris", "prod").marks["labels"]
+    member = Member(id=ClusterId("capi", "prod", "paris"), name="paris", labels=labels, _load=None)
+    assert texts(member_lines([(member, "v1.34.3")]))[1].split()[-1] == "tier=edge"
+    assert member_data(member, "v1.34.3")["labels"] == labels

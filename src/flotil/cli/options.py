@@ -196,6 +196,10 @@ Timeout = Annotated[
     str,
     typer.Option("--timeout", metavar="DURATION", help="For each cluster, as in 90s or 1h30m."),
 ]
+WholeTimeout = Annotated[
+    str,
+    typer.Option("--timeout", metavar="DURATION", help="For the whole run, as in 90s or 1h30m."),
+]
 AllowMassDelete = Annotated[
     bool,
     typer.Option(

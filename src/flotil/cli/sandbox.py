@@ -13,15 +13,15 @@ _Folder = Annotated[
     Path | None,
     typer.Option(
         "--dir",
-        help="The sandbox's folder. Each folder holds one sandbox.",
-        show_default="~/.local/state/flotil/sandbox",
+        metavar="FOLDER",
+        help="Each folder holds one sandbox. Default: ~/.local/state/flotil/sandbox.",
     ),
 ]
 
 
 @app.command()
 def up(
-    clusters: Annotated[int, typer.Option(help="How many clusters to start.")] = 1,
+    clusters: Annotated[int, typer.Option(metavar="N", help="How many clusters to start.")] = 1,
     folder: _Folder = None,
 ) -> None:
     """Start clusters in the background, and print the line that selects their kubeconfig."""

@@ -23,6 +23,26 @@ def _text(flag: str, metavar: str, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text)
 
 
+Vars = Annotated[
+    list[str] | None,
+    _text("--var", "NAME=VALUE", "A variable, which wins over the file's. Repeatable."),
+]
+TakeOver = Annotated[
+    bool,
+    typer.Option(
+        "--take-over",
+        help="Act on a cluster that a controller drives, or that has left by other means.",
+    ),
+]
+AllowMassDelete = Annotated[
+    bool,
+    typer.Option(
+        "--allow-mass-delete",
+        help="Allow pruning more than 10 objects that are also more than half of the template.",
+    ),
+]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ConventionFlags:
     """The flags that `flotil controller` has too."""
@@ -66,7 +86,7 @@ class Target:
     context: options.Contexts = None
     as_user: options.AsUser = None
     as_group: options.AsGroups = None
-    timeout: options.Timeout = "1h"
+    timeout: options.WholeTimeout = "1h"
     output: options.Output = "text"
 
 
@@ -76,12 +96,12 @@ def apply(
     ctx: typer.Context,
     *,
     file: File,
-    var: options.Vars = None,
+    var: Vars = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Stop once the template is applied. No pivot is made.")
     ] = False,
-    take_over: options.TakeOver = False,
-    allow_mass_delete: options.AllowMassDelete = False,
+    take_over: TakeOver = False,
+    allow_mass_delete: AllowMassDelete = False,
     conventions: ConventionFlags,
     target: Target,
 ) -> None:
@@ -99,10 +119,10 @@ def diff(
     ctx: typer.Context,
     *,
     file: File,
-    var: options.Vars = None,
+    var: Vars = None,
     full: Annotated[bool, typer.Option("--full", help="Show all of each new object.")] = False,
-    take_over: options.TakeOver = False,
-    allow_mass_delete: options.AllowMassDelete = False,
+    take_over: TakeOver = False,
+    allow_mass_delete: AllowMassDelete = False,
     conventions: ConventionFlags,
     target: Target,
 ) -> None:
@@ -130,7 +150,7 @@ def destroy(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show what would be deleted, and stop.")
     ] = False,
-    take_over: options.TakeOver = False,
+    take_over: TakeOver = False,
     conventions: ConventionFlags,
     target: Target,
 ) -> None:

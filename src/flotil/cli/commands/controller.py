@@ -26,7 +26,7 @@ def controller(
             "--namespace",
             "-n",
             metavar="NAME",
-            help="Where the replicas keep their Leases. By default, flotil-system.",
+            help="Where the replicas keep their Leases. Default: flotil-system.",
         ),
     ] = None,
     listen: Annotated[

@@ -26,7 +26,7 @@ def explain(
     context: options.Contexts = None,
     as_user: options.AsUser = None,
     as_group: options.AsGroups = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    timeout: options.WholeTimeout = options.DEFAULT_TIMEOUT,
     output: options.Output = "text",
 ) -> None:
     """Show who owns an object, and from which source.

@@ -44,7 +44,7 @@ def install(
     context: options.Contexts = None,
     as_user: options.AsUser = None,
     as_group: options.AsGroups = None,
-    timeout: options.Timeout = options.DEFAULT_TIMEOUT,
+    timeout: options.WholeTimeout = options.DEFAULT_TIMEOUT,
     output: options.Output = "text",
 ) -> None:
     """Make a cluster a hub: install the CRDs and the controller.

@@ -51,7 +51,7 @@ def move(
     to_kubeconfig: ToKubeconfig = None,
     as_user: options.AsUser = None,
     as_group: options.AsGroups = None,
-    timeout: options.Timeout = "15m",
+    timeout: options.WholeTimeout = "15m",
     output: options.Output = "text",
 ) -> None:
     """Hand Cluster API clusters to another management cluster.

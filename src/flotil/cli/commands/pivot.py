@@ -39,7 +39,7 @@ def pivot(
     to_kubeconfig: ToKubeconfig = None,
     as_user: options.AsUser = None,
     as_group: options.AsGroups = None,
-    timeout: options.Timeout = "1h",
+    timeout: options.WholeTimeout = "1h",
     output: options.Output = "text",
 ) -> None:
     """Have a Cluster API cluster manage itself.
@@ -93,7 +93,8 @@ def pivot(
         if plan is None or dry_run or plan.problems or plan.phase == "done":
             course.show_pivot(plan)
             return
-        course.ask(step_lines(plan), plan.warnings, f"Pivot {name} to {plan.target}?")
+        question = f"Pivot {name} to {plan.target}?" if target else f"Have {name} manage itself?"
+        course.ask(step_lines(plan), plan.warnings, question)
     course.show_pivot(
         course.run(
             lambda: lifecycle.pivot_cluster(source, name, **steps, **acting), journalled=True

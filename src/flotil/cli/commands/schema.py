@@ -8,7 +8,8 @@ import typer
 def schema(
     ctx: typer.Context,
     kind: Annotated[
-        Literal["bundle", "fleet", "clusterdef"], typer.Argument(case_sensitive=False)
+        Literal["bundle", "fleet", "clusterdef"],
+        typer.Argument(metavar="[KIND]", help="bundle, fleet or clusterdef.", case_sensitive=False),
     ] = "bundle",
 ) -> None:
     """Print the JSON Schema of a kind of file, for editors."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from flotil.cli.terminal import Line, Style
 from flotil.cli.views.tables import table_lines
+from flotil.engine.rules.marks import is_bookkeeping
 from flotil.errors import FlotilError, InputError
 from flotil.fleet.registry.member import Member
 from flotil.kube import CredentialError, UnreachableError
@@ -19,7 +20,7 @@ def member_lines(probed: Sequence[tuple[Member, str | FlotilError]]) -> Iterator
     styles: list[Style] = []
     for member, answer in probed:
         hold = ", deleting" if member.deleting else ", paused" if member.paused else ""
-        labels = (f"{k}={v}" for k, v in sorted(member.labels.items()) if k != _MARKER)
+        labels = (f"{k}={v}" for k, v in sorted(member.labels.items()) if _is_shown(k))
         version = answer if isinstance(answer, str) else ""
         kind, namespace, _ = member.id
         rows.append(
@@ -41,6 +42,10 @@ def member_data(member: Member, answer: str | FlotilError) -> Json:
         "state": _state(answer),
         "version": answer if isinstance(answer, str) else None,
     }
+
+
+def _is_shown(label: str) -> bool:
+    return label != _MARKER and not is_bookkeeping(label)
 
 
 def _state(answer: str | FlotilError) -> str:
