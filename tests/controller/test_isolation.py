@@ -2,11 +2,17 @@
 
 import asyncio
 import json
+import math
+import time
 from dataclasses import replace
 
-from flotil.controller import manager as managing
+import pytest
+
 from flotil.controller.bundles.resources import BUNDLES
+from flotil.controller.runtime import loop
+from flotil.controller.settings import Timing
 from flotil.engine.runtime.inventory import CONFIG_MAPS
+from flotil.fleet import WorkQueue
 from flotil.kube import Client
 from tests.controller.world import BRISK, HostedApp, settings
 from tests.support.harness import eventually
@@ -55,8 +61,32 @@ async def test_objects_nested_deeper_than_python_reads_fail_alone(world):
                 await admin.delete(*address)
 
 
+@pytest.mark.parametrize("ending", ["it falls silent", "it has had its time"])
+async def test_a_slow_run_keeps_its_worker_while_its_cluster_answers(monkeypatch, ending):
+    monkeypatch.setattr(loop, "_SLOW", 0)
+    monkeypatch.setattr(loop, "_SILENCE", 0.01)
+    monkeypatch.setattr(loop, "_SLOWEST", 600 if ending == "it falls silent" else 0.05)
+    started, asked = [], []
+
+    async def reconcile(key):
+        started.append((key, len(asked)))
+        await asyncio.Event().wait()
+
+    def answered_at(key):
+        asked.append(key)
+        return -math.inf if ending == "it falls silent" and len(asked) > 3 else time.monotonic()
+
+    async with WorkQueue(1, slow_after=None) as queue:
+        runs = loop.Loop(queue, "test", reconcile, Timing(), answered_at=answered_at)
+        runs.wake("first")
+        await eventually(lambda: started)
+        runs.wake("second")
+        await eventually(lambda: len(started) == 2)
+    assert started[1][1] >= (4 if ending == "it falls silent" else 1)
+
+
 async def test_retries_on_silent_clusters_take_no_worker(world, monkeypatch):
-    monkeypatch.setattr(managing, "_SLOW", None)
+    monkeypatch.setattr(loop, "_SLOW", 600)
     held, silent = [], False
 
     def accept(_, writer):

@@ -30,9 +30,6 @@ _log = logging.getLogger(__name__)
 
 RECONCILERS: Sequence[Callable[[Hub], Reconciler]] = (BundleReconciler, ClusterDefReconciler)
 
-# A run that takes longer is waiting for something, and needs no worker to do so.
-_SLOW = 5.0
-
 # Deeper than a spec may be, so one that was cut short is still refused.
 _DEEPEST = MAX_DEPTH + 20
 
@@ -94,8 +91,9 @@ class Manager:
                 leases, settings.namespace, timing=settings.timing.leases, on_change=self._resync
             ),
             metrics=self.metrics,
-            hub_queue=WorkQueue(settings.workers, slow_after=_SLOW),
-            member_queue=WorkQueue(settings.workers, slow_after=_SLOW),
+            # Each `Loop` says when a run is to give up its worker.
+            hub_queue=WorkQueue(settings.workers, slow_after=None),
+            member_queue=WorkQueue(settings.workers, slow_after=None),
         )
         self._reconcilers = [make(hub) for make in RECONCILERS]
         own = [informer for each in self._reconcilers for informer in each.informers]

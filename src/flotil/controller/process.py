@@ -15,7 +15,7 @@ from flotil.kube import Config
 _log = logging.getLogger(__name__)
 
 _MOST_FILES = 65536
-_TLS_RECORD = 16 * 1024
+_READ_BYTES = 4096
 
 
 def run_until_stopped(config: Config, settings: Settings) -> None:
@@ -44,6 +44,7 @@ def _make_room_for_watches() -> None:
     wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
     with contextlib.suppress(ValueError):  # macOS has a lower limit than it admits to.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
-    # asyncio gives each a read buffer of 256 KiB, and has no other way to say otherwise.
-    asyncio.sslproto.SSLProtocol.max_size = _TLS_RECORD
+    # asyncio gives each a read buffer of 256 KiB, and has no other way to say otherwise. OpenSSL's
+    # buffer grows to the largest read too, and never shrinks.
+    asyncio.sslproto.SSLProtocol.max_size = _READ_BYTES
     gc.set_threshold(10_000)

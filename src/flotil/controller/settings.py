@@ -25,7 +25,8 @@ class Timing:
     leases: sharding.Timing = field(default_factory=sharding.Timing)
     hub: Patience = field(default_factory=lambda: Patience(outage=10))
     # Each renewal of a watch is a request, and a thousand members have thousands of watches.
-    members: Patience = field(default_factory=lambda: Patience(outage=10, watch=300))
+    # After a pass over them all, their idle connections would take as much memory again.
+    members: Patience = field(default_factory=lambda: Patience(outage=10, watch=300, idle=4))
 
 
 @dataclass(frozen=True, kw_only=True)

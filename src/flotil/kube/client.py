@@ -57,6 +57,11 @@ class Client:
     async def close(self) -> None:
         await self._transport.close()
 
+    @property
+    def answered_at(self) -> float:
+        """When a request last had an answer, on the monotonic clock."""
+        return self._transport.answered_at
+
     async def discover(self) -> Discovery:
         """Ask what the cluster serves now. Nothing is cached."""
         return await discover(self._transport)

@@ -16,6 +16,7 @@ class Patience:
     throttle: float = 60  # For a server that keeps answering 429.
     pause: float = 0.1  # Before the first retry; it doubles up to 50 times this.
     watch: int = 45  # Before a watch is renewed, which is how a dead connection is noticed.
+    idle: float = 15  # Before a connection that is not in use is closed.
 
     def backoff(self, failures: int) -> float:
         return min(2.0 ** min(failures - 1, 6), 50) * self.pause * random.uniform(0.5, 1)

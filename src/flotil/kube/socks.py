@@ -22,8 +22,8 @@ class SocksError(OSError):
 
 
 class SocksConnector(aiohttp.BaseConnector):
-    def __init__(self, proxy: str) -> None:
-        super().__init__(limit=0)
+    def __init__(self, proxy: str, idle: float) -> None:
+        super().__init__(limit=0, keepalive_timeout=idle)
         self._socks = urlsplit(proxy)
 
     async def _create_connection(

@@ -5,6 +5,7 @@ Only flotil's own errors leave this module, and no redirect is followed.
 
 import asyncio
 import copy
+import math
 import os
 import ssl
 import time
@@ -63,6 +64,7 @@ class Transport:
         self._session: aiohttp.ClientSession | None = None
         self._tls: tuple[tuple[bytes, bytes] | None, ssl.SSLContext] | None = None
         self._answered = False
+        self.answered_at = -math.inf
         self._gave_up: ClusterError | None = None
         self._closed = False
 
@@ -216,17 +218,18 @@ class Transport:
             data = b""
         else:
             data = await response.read()
-        self._answered = True
+        self._answered, self.answered_at = True, time.monotonic()
         return response, data
 
     def _open(self) -> aiohttp.ClientSession:
         if self._closed:
             raise ClusterError(f"{self._config.name}: the connection is closed")
         if self._session is None:
+            idle = self._patience.idle
             self._session = aiohttp.ClientSession(
-                connector=SocksConnector(self._proxy)
+                connector=SocksConnector(self._proxy, idle)
                 if self._proxy and self._socks
-                else aiohttp.TCPConnector(limit=0),
+                else aiohttp.TCPConnector(limit=0, keepalive_timeout=idle),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 max_field_size=2**16,  # For long warnings.
             )

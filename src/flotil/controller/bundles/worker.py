@@ -5,6 +5,7 @@ bear it out, as the hub has them at that moment.
 """
 
 import contextlib
+import math
 from typing import NamedTuple
 
 from flotil.controller.bundles.caches import Caches
@@ -49,7 +50,12 @@ class Worker:
         self._heir = Heir(hub, caches)
         self._started = False
         self._loop: Loop[Job] = Loop(
-            hub.member_queue, "target", self._reconcile, hub.settings.timing, lambda j: j.cluster
+            hub.member_queue,
+            "target",
+            self._reconcile,
+            hub.settings.timing,
+            lambda job: job.cluster,
+            self._answered_at,
         )
         caches.bundles.on_change.append(self._bundle_changed)
         caches.targets.on_change.append(self._target_changed)
@@ -127,6 +133,10 @@ class Worker:
         elif hints != post.hints:
             self._loop.wake(job)
         post.mandate, post.hints = mandate, hints
+
+    def _answered_at(self, job: Job) -> float:
+        post = self._posts.get(job)
+        return post.connection.client.answered_at if post and post.connection else -math.inf
 
     def _new_post(self, job: Job) -> Post:
         loop, quiet = self._loop, self._hub.settings.timing.quiet

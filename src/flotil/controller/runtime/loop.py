@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
@@ -16,6 +18,9 @@ K = TypeVar("K", bound=Hashable)
 
 _log = logging.getLogger(__name__)
 _AFTER_CONFLICT = 0.05
+_SLOW, _SLOWEST = 5.0, 20.0
+# Shorter than the time between a lock's renewals, which go on while a run waits.
+_SILENCE = 2.5
 
 
 class RetryError(Exception):
@@ -26,6 +31,7 @@ class Loop(Generic[K]):
     """`reconcile` gives the seconds until it wants to run again, or None.
 
     `lane` gives a key's cluster, or whatever else should take turns on the queue.
+    `answered_at` gives when that cluster last answered, on the monotonic clock.
     """
 
     def __init__(
@@ -35,10 +41,11 @@ class Loop(Generic[K]):
         reconcile: Callable[[K], Awaitable[float | None]],
         timing: Timing,
         lane: Callable[[K], Hashable] = lambda key: key,
+        answered_at: Callable[[K], float] = lambda _: -math.inf,
     ) -> None:
         queue.register(feature)
         self._queue, self._feature, self._lane = queue, feature, lane
-        self._reconcile, self._timing = reconcile, timing
+        self._reconcile, self._timing, self._answered_at = reconcile, timing, answered_at
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: Counter[K] = Counter()
         self._closed = False
@@ -82,13 +89,28 @@ class Loop(Generic[K]):
         del self._timers[key]
         self._queue.submit(self._work_key(key), lambda _: self._run(key))
 
+    async def _step_aside_in_time(self, key: K) -> None:
+        """A slow run that gets no answers is waiting, and needs no worker to do so.
+
+        One that does get them keeps its worker for longer: load may be why it is slow, and to
+        start more would add to that.
+        """
+        latest = time.monotonic() + _SLOWEST
+        await asyncio.sleep(_SLOW)
+        while (left := min(self._answered_at(key) + _SILENCE, latest) - time.monotonic()) > 0:
+            await asyncio.sleep(left)
+        self.step_aside(key)
+
     async def _run(self, key: K) -> None:
+        stepping_aside = asyncio.create_task(self._step_aside_in_time(key))
         try:
             again = await self._reconcile(key)
             self._failures.pop(key, None)
         except Exception as error:
             self._failures[key] += 1
             again = self._delay_after(key, error)
+        finally:
+            stepping_aside.cancel()
         if again is not None:
             self.wake(key, again)
 

@@ -1,5 +1,6 @@
 """Read the metadata of many objects in few requests."""
 
+import asyncio
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Container, Mapping
@@ -58,9 +59,13 @@ async def _read_metadata(
     for ref in wanted:
         groups[ref.group_kind, ref.namespace].append(ref)
 
+    # Across all kinds, since each request at once may cost a connection.
+    slots = asyncio.Semaphore(run.concurrency)
+
     async def get(ref: ObjectRef) -> None:
         try:
-            obj = await run.client.get(wanted[ref], ref.namespace, ref.name, metadata_only=True)
+            async with slots:
+                obj = await run.client.get(wanted[ref], ref.namespace, ref.name, metadata_only=True)
         except ApiError as error:
             observed[ref] = error
         else:
