@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from bench.bare import holds
 from bench.relay import HOST, relay
 from bench.timing import BenchError, run
 from bench.workloads import Workload
@@ -52,7 +53,7 @@ class Cluster:
         for wanted in workload.objects:
             kind, name = wanted["kind"], wanted["metadata"]["name"]
             live = found.get((kind, name))
-            if live is None or not _holds(live, wanted):
+            if live is None or not holds(live, wanted):
                 raise BenchError(f"{kind} {namespace}/{name} is absent or not as declared")
             versions.append(live["metadata"]["resourceVersion"])
         return versions
@@ -67,9 +68,3 @@ class Cluster:
     def _kubectl(self, *arguments: str) -> bytes:
         access = ("--kubeconfig", self._sandbox.kubeconfig, "--cache-dir", self._folder / "checks")
         return run([self._sandbox.kubectl, *access, *arguments])
-
-
-def _holds(live: object, wanted: object) -> bool:
-    if isinstance(live, dict) and isinstance(wanted, dict):
-        return all(_holds(live.get(key), value) for key, value in wanted.items())
-    return live == wanted

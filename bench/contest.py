@@ -1,4 +1,4 @@
-"""Have both tools do the same work in turn. A time counts only once the work is seen done."""
+"""Have the tools do the same work in turn. A time counts only once the work is seen done."""
 
 import sys
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from bench import timing
+from bench import bare, timing
 from bench.cluster import Cluster
 from bench.scenarios import Phase, Scenario
 from bench.workloads import Workload
@@ -15,7 +15,7 @@ from bench.workloads import Workload
 
 @dataclass(frozen=True)
 class Tool:
-    """An apply command, short of the file, namespace and kubeconfig that both take alike."""
+    """An apply command, short of the file, namespace and kubeconfig that all take alike."""
 
     name: str
     command: timing.Command
@@ -28,15 +28,15 @@ class Tool:
 
 @dataclass(frozen=True)
 class Measurement:
-    """The seconds of each repeat, by the tool's name."""
+    """The seconds and the CPU of each repeat, by the tool's name."""
 
     scenario: Scenario
     phase: Phase
     seconds: dict[str, list[float]] = field(default_factory=dict)
+    cpu: dict[str, list[timing.Cpu]] = field(default_factory=dict)
 
-    @property
-    def ratio(self) -> float:
-        return median(self.seconds["kubectl"]) / median(self.seconds["flotil"])
+    def ratio(self, tool: str = "flotil") -> float:
+        return median(self.seconds["kubectl"]) / median(self.seconds[tool])
 
     @property
     def floor(self) -> float:
@@ -44,13 +44,14 @@ class Measurement:
 
     @property
     def meets_floor(self) -> bool:
-        return self.ratio >= self.floor
+        return self.ratio() >= self.floor
 
 
 def contenders(kubectl: Path, folder: Path) -> list[Tool]:
     return [
         Tool("flotil", [Path(sys.executable).with_name("flotil"), "apply", "--name", "bench"]),
         Tool("kubectl", [kubectl, "apply", "--server-side", "--cache-dir", folder / "cache"]),
+        Tool("bare loop", [sys.executable, "-P", bare.__file__]),
     ]
 
 
@@ -93,7 +94,9 @@ def first_then_unchanged(
     """`verify` raises unless the work is done, and gives the objects' versions."""
     versions = []
     for measurement in measurements:
+        before = timing.Cpu.so_far()
         seconds = time(tool)
+        measurement.cpu.setdefault(tool.name, []).append(before.until_now())
         versions.append(verify())
         measurement.seconds.setdefault(tool.name, []).append(seconds)
         step = f"{measurement.scenario.name} {turn} {tool.name} {measurement.phase}"

@@ -80,7 +80,7 @@ class _Targets:
         """From the start of the first process to the end of the last."""
         command = [*tool.command, "-f", workload.file, "--kubeconfig", self.kubeconfig]
         flags = [f"--context={name}" for name in self.namespaces]
-        commands = [command + flags] if tool.name == "flotil" else [[*command, f] for f in flags]
+        commands = [[*command, f] for f in flags] if tool.name == "kubectl" else [command + flags]
         with ThreadPoolExecutor(len(commands)) as threads:
             started = perf_counter()
             list(threads.map(timing.run, commands))

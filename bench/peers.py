@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> bool:
         with running(1, progress=True) as sandbox:
             cluster = Cluster(sandbox, folder)
             versions = cluster.versions()
-            flotil, kubectl = contest.contenders(sandbox.kubectl, folder)
+            flotil, kubectl, _ = contest.contenders(sandbox.kubectl, folder)
             with cluster.at_distance(ROUND_TRIP) as kubeconfig:
                 for _ in range(options.repeats):
                     namespace = _beside_helm(times, cluster, flotil, workload, kubeconfig)
@@ -96,9 +96,11 @@ def _diff(
 def _kube_prometheus(times: Times, name: str, folder: Path) -> None:
     """On a new cluster each time. kubectl needs the three commands of the project's own guide."""
     with running(1) as sandbox, Cluster(sandbox, folder).at_distance(ROUND_TRIP) as kubeconfig:
-        flotil, kubectl = contest.contenders(sandbox.kubectl, folder)
+        flotil, kubectl, _ = contest.contenders(sandbox.kubectl, folder)
         established = ("wait", "--for=condition=Established", "--all", "crd", *kubectl.command[-2:])
-        commands: list[timing.Command] = [[*flotil.command, "-f", KUBE_PROMETHEUS]]
+        commands: list[timing.Command] = [
+            [*flotil.command, "-n", "monitoring", "-f", KUBE_PROMETHEUS]
+        ]
         if name == "kubectl":
             commands = [
                 [*kubectl.command, "-f", KUBE_PROMETHEUS / "setup"],

@@ -14,7 +14,7 @@ from bench.workloads import Workload
 
 
 def table(measurements: Sequence[Measurement], *, judged: bool) -> str:
-    rows = [["Scenario", "Apply", "kubectl (s)", "flotil (s)", "Ratio", "Floor"]]
+    rows = [["Scenario", "Apply", "kubectl (s)", "flotil (s)", "Ratio", "Floor", "Bare loop"]]
     for measured in measurements:
         verdict = "met" if measured.meets_floor else "MISSED"
         rows.append(
@@ -23,10 +23,22 @@ def table(measurements: Sequence[Measurement], *, judged: bool) -> str:
                 measured.phase,
                 spread(measured.seconds["kubectl"]),
                 spread(measured.seconds["flotil"]),
-                f"{measured.ratio:.2f}",
+                f"{measured.ratio():.2f}",
                 f"{measured.floor:g}, {verdict if judged else 'not judged'}",
+                f"{measured.ratio('bare loop'):.2f}",
             ]
         )
+    return f"{grid(rows)}\n\n{_profile(measurements)}"
+
+
+def _profile(measurements: Sequence[Measurement]) -> str:
+    """Where the cores were during flotil's runs, and the bare loop's."""
+    rows = [["Scenario", "Apply", "Tool", "Wall (s)", "Its CPU (s)", "Servers and relay (s)"]]
+    for measured in measurements:
+        for tool in ("flotil", "bare loop"):
+            columns = measured.seconds[tool], *zip(*measured.cpu[tool], strict=True)
+            medians = (f"{median(column):.2f}" for column in columns)
+            rows.append([measured.scenario.name, measured.phase, tool, *medians])
     return grid(rows)
 
 
@@ -41,7 +53,7 @@ def conditions(workload: Workload, repeats: int, versions: dict[str, str], load:
     kinds = Counter(each["kind"] for each in workload.objects).most_common()
     return (
         f"- Objects: {', '.join(f'{count} {kind}' for kind, count in kinds)}\n"
-        f"- Times: median (least to most) of {repeats}; ratio: kubectl's median over flotil's\n"
+        f"- Times: median (least to most) of {repeats}; ratio: kubectl's median over the tool's\n"
         f"{machine(versions, load)}"
     )
 

@@ -18,16 +18,17 @@ from bench import hub, report, timing, workloads
 from bench.cluster import Cluster
 from bench.options import count
 from bench.workloads import Workload
+from flotil.controller.bundles.resources import RECONCILE
 from flotil.engine.planning.scene import NAMESPACES
 from flotil.engine.runtime.inventory import CONFIG_MAPS
 from flotil.engine.runtime.tasks import each
 from flotil.kube import Client, Config, load_config
-from flotil.sandbox import running
+from flotil.sandbox import Sandbox, running
 
 PARTS = {"objects": (1000, 10_000, 50_000), "cli": (10, 100, 1000), "controller": (10, 100, 1000)}
 PER_TARGET = 20
 MB_FOR_10_000_OBJECTS, MB_FOR_1000_TARGETS, IDLE_PERCENT = 300, 500, 5
-_IDLE_SECONDS = 30
+_IDLE_SECONDS = 60
 _FLOTIL = Path(sys.executable).with_name("flotil")
 # A fresh process, so that its children's peak is the one command's.
 _MEASURE = """
@@ -86,6 +87,7 @@ def _cli(sizes: Sequence[int], folder: Path) -> bool:
 
 def _controller(sizes: Sequence[int], folder: Path) -> bool:
     rows = [["Targets, from the controller", "Ready (s)", "Peak (MB)", "Idle CPU (%)", "Files"]]
+    rows[0].append("A pass (CPU s)")
     workload, met = workloads.small_objects(PER_TARGET, folder), True
     for size in sizes:
         with running(3, progress=True) as sandbox:
@@ -97,16 +99,30 @@ def _controller(sizes: Sequence[int], folder: Path) -> bool:
                 hub.await_ready(sandbox, folder)
                 ready, process = time.perf_counter() - started, Path(f"/proc/{pid}")
                 asyncio.run(_verify(members, workload))
-                time.sleep(_IDLE_SECONDS / 3)
+                time.sleep(10)
                 before = _cpu_seconds(process)
                 time.sleep(_IDLE_SECONDS)
                 idle = (_cpu_seconds(process) - before) / _IDLE_SECONDS * 100
-                peak = int((process / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
                 files = len(list((process / "fd").iterdir()))
-        rows.append([f"{size:,}", f"{ready:.1f}", f"{peak:.0f}", f"{idle:.1f}", f"{files:,}"])
+                checked = _cost_of_a_pass(sandbox, folder, process)
+                peak = int((process / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        figures = f"{ready:.1f}", f"{peak:.0f}", f"{idle:.1f}", f"{files:,}", f"{checked:.1f}"
+        rows.append([f"{size:,}", *figures])
         met &= size > 1000 or (peak <= MB_FOR_1000_TARGETS and idle < IDLE_PERCENT)
     print(report.grid(rows), end="\n\n", flush=True)
     return met
+
+
+def _cost_of_a_pass(sandbox: Sandbox, folder: Path, process: Path) -> float:
+    """The controller's CPU seconds to check every target, as it does once in each interval."""
+    before = latest = _cpu_seconds(process)
+    timing.run([*hub.kubectl(sandbox, folder), "annotate", "bundle/bench", f"{RECONCILE}=now"])
+    for _ in range(200):
+        time.sleep(3)
+        earlier, latest = latest, _cpu_seconds(process)
+        if latest - earlier < 3 * 2 * IDLE_PERCENT / 100:
+            return latest - before
+    raise timing.BenchError("the controller did not come to rest")
 
 
 def _twice(workload: Workload, place: timing.Command) -> tuple[float, float, float]:

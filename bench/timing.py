@@ -1,11 +1,13 @@
 """Run a whole process and time it. A process that fails gives no time."""
 
 import os
+import resource
 import shlex
 import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 Command = Sequence[str | Path]
 
@@ -14,6 +16,24 @@ _DEADLINE = 900
 
 class BenchError(Exception):
     """A run did not do its work, so no figure can be trusted."""
+
+
+class Cpu(NamedTuple):
+    """Seconds used by the processes that were run and have ended, and by all else."""
+
+    tool: float
+    rest: float
+
+    @classmethod
+    def so_far(cls) -> "Cpu":
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        user, nice, system, _, _, irq, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+        busy = (user + nice + system + irq + soft) / os.sysconf("SC_CLK_TCK")
+        return cls(tool := children.ru_utime + children.ru_stime, busy - tool)
+
+    def until_now(self) -> "Cpu":
+        now = self.so_far()
+        return Cpu(now.tool - self.tool, now.rest - self.rest)
 
 
 def run(command: Command, status: int = 0) -> bytes:
