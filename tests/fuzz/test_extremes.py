@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from flotil.engine.rules import marks
+from flotil.engine.runtime import lock
 from flotil.errors import FlotilError, InputError
 from flotil.kube.errors import CredentialError
 from flotil.lifecycle.definition import calls, ledger, variables
@@ -119,3 +121,9 @@ def test_a_bundle_file_that_exhausts_memory_is_named(monkeypatch):
     monkeypatch.setattr(document, "documents", exhaust)
     with pytest.raises(InputError, match=r"^f: too large for the memory"):
         read_bundle_file(b"{}", "f")
+
+
+def test_deep_json_in_an_annotation_reads_as_unknown():
+    deep, key = "[" * 100_000, marks.BundleId("shop", "shop").key
+    assert lock.holder_of(deep) == "an unknown run"
+    assert marks.owners_of({"labels": {key: "true"}, "annotations": {key: deep}})[key].bundle == ""

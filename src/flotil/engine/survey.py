@@ -53,7 +53,7 @@ async def list_bundles(client: Client, namespace: str, options: Options) -> list
 def _summary(cluster: str, meta: Json) -> BundleSummary:
     annotations = annotations_of(meta)
     name, objects, updated = meta["name"], 0, ""
-    with contextlib.suppress(KeyError, TypeError, ValueError):
+    with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
         stored = msgspec.json.decode(annotations[SUMMARY])
         name, objects, updated = (
             str(stored["bundle"]),

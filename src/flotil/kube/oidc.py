@@ -45,7 +45,7 @@ def expiry(id_token: str) -> float:
     try:
         claims = base64.urlsafe_b64decode(id_token.split(".")[1] + "==")
         return msgspec.json.decode(claims, type=_Claims).exp - 10
-    except (IndexError, ValueError):
+    except (IndexError, RecursionError, ValueError):
         return math.inf
 
 
@@ -61,7 +61,7 @@ async def renewed(cluster: str, provider: OidcProvider) -> OidcProvider:
         )
     try:
         tokens = await _exchange(cluster, provider)
-    except (aiohttp.ClientError, OSError, ValueError) as error:
+    except (aiohttp.ClientError, OSError, RecursionError, ValueError) as error:
         if isinstance(error, aiohttp.ClientResponseError):
             why = f"answered {error.status}"
         else:

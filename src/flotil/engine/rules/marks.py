@@ -133,6 +133,6 @@ def _read_mark(key: str, text: str) -> Mark:
     try:
         stored = json.loads(text)
         bundle, namespace, wants, source = (str(stored.get(name, "")) for name in Mark._fields[:4])
-    except (AttributeError, ValueError):
+    except (AttributeError, RecursionError, ValueError):
         return Mark(key=key)
     return Mark(bundle, namespace, wants, source, key)

@@ -97,7 +97,7 @@ async def read_hooks(run: Run) -> Companion:
         stored = msgspec.json.decode(base64.b64decode(secret["data"]["hooks"]), type=_Stored)
     except ApiError as error:
         raise _refused(run, "read", error) from None
-    except (KeyError, ValueError):
+    except (KeyError, RecursionError, ValueError):
         raise _error(run, "are damaged", "Delete that Secret, and apply again.") from None
     if stored.format > FORMAT:
         raise _error(run, f"have format {stored.format}", "Upgrade flotil.")

@@ -38,7 +38,7 @@ class Sighting(NamedTuple):
 def holder_of(lock: str) -> str:
     try:
         return str(msgspec.json.decode(lock)["holder"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, RecursionError, TypeError, ValueError):
         return "an unknown run"
 
 

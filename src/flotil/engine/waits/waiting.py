@@ -115,7 +115,8 @@ class Waiter:
                 if cause is None or cause.health is not Health.FAILED:
                     healthy_at = now
                 settled = settled or now - healthy_at >= POD_GRACE
-            message = "; ".join(v.message for v in (verdict, cause) if v and v.message)
+            news = cause if cause and cause.message not in verdict.message else None
+            message = "; ".join(v.message for v in (verdict, news) if v and v.message)
             if settled:
                 return Verdict(Health.FAILED, verdict.reason, message)
             self._run.report.waiting(awaited.ref, self._run.redactor.text(message))
