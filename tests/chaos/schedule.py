@@ -107,6 +107,8 @@ class Schedule:
             writes += 1
             if writes == last_write and ending != "runs on":
                 reached.set()
+            if reached.is_set() and ending == "frozen":
+                await weather.thawed.wait()
 
         weather = self._weather(seed, rate, verb, manifests, meddle)
         with self._lanes.open(weather) as fleet:
@@ -136,6 +138,10 @@ class Schedule:
                 if ending == "frozen":
                     weather.overtaken = True
                     await self._overtake()
+                    # The writes that it had begun land only now, as if it had frozen before them.
+                    weather.thawed.set()
+                    await asyncio.sleep(0.1)
+                    await weather.settled()
         except BaseException:
             process.send(signal.SIGKILL)
             raise

@@ -24,6 +24,7 @@ class Weather:
         self._before_write = before_write
         self._sent = Counter()
         self.cut = False
+        self.thawed = asyncio.Event()
         self.in_flight = set()
 
     async def intercept(self, member, request, forward):
