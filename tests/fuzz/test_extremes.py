@@ -5,6 +5,7 @@ import json
 import pytest
 
 from flotil.engine.rules import marks
+from flotil.engine.rules.redaction import Redactor
 from flotil.engine.runtime import lock
 from flotil.errors import FlotilError, InputError
 from flotil.kube.errors import CredentialError
@@ -71,8 +72,11 @@ def test_an_error_is_short_and_printable_whatever_names_it_quotes(name):
 
 
 @pytest.mark.parametrize("expression", [f"b != '{LONG}'", "a[b]"], ids=["rule", "error"])
-def test_a_verdict_is_short_whatever_the_rule(expression):
-    assert len(rule(expression).message) < 500
+def test_a_long_secret_in_a_verdict_is_masked_whole(expression):
+    redactor = Redactor()
+    redactor.learn_value(LONG)
+    assert LONG in (message := rule(expression).message)
+    assert "AAA" not in redactor.text(message)
 
 
 @pytest.mark.parametrize("secret", [False, True])

@@ -84,11 +84,12 @@ def _evaluate(expression: str, obj: Json, secret: bool) -> bool | str:
         if kind == "BOOL":
             return bool(result.value())
         cause = _plain(result.value()) if kind == "ERROR" else "it is neither true nor false"
-    return _WITHHELD if secret else brief(cause)
+    # Not cut here: it may quote a decrypted value, which the redactor knows only whole.
+    return _WITHHELD if secret else cause
 
 
 def _named(name: str, expression: str, secret: bool) -> str:
-    return f"the {name} rule" if secret else f"the {name} rule `{brief(expression)}`"
+    return f"the {name} rule" if secret else f"the {name} rule `{' '.join(expression.split())}`"
 
 
 def _problem(expression: str) -> str | None:
