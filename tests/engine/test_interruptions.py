@@ -162,10 +162,12 @@ async def test_a_creation_that_lands_after_the_lock_was_lost_is_recorded(
 
     await app.apply(KEEP)
     relay.intercept = intercept
-    await failure(app.another(cluster=relay.cluster).apply(KEEP, X))
+    groups = {"deletionGroups": [{"predefinedResourceGroup": {"type": "namespaced-resources"}}]}
+    await failure(app.another(cluster=relay.cluster).apply(KEEP, X, spec=groups))
 
     assert await kube.is_there(X)
     assert await app.listed() == ({"keep", "x"} if meanwhile == "apply" else {"x"})
+    assert not (await app.stored()).header.get("deletionGroups")
     await app.apply(KEEP)
     assert await kube.is_gone(X)
 

@@ -169,7 +169,7 @@ class Execution:
                 try:
                     await lock.release(remove=over)
                 except LockError:
-                    await record_strays(run, self._work.scene, self._entries, lock.header)
+                    await record_strays(self._work, self._entries, lock.header)
                     raise
         except (ClusterError, TimeoutError) as error:
             if lock.obstacle:

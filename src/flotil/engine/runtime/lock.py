@@ -200,6 +200,6 @@ class Lock:
         return LockError(
             self._cluster,
             "this run lost the bundle's lock, and stopped",
-            remedy="Run it again. Everything that it created is in the inventory.",
+            remedy="Run it again.",
             retryable=True,
         )
