@@ -62,7 +62,7 @@ async def test_objects_nested_deeper_than_python_reads_fail_alone(world):
 
 
 @pytest.mark.parametrize("ending", ["it falls silent", "it has had its time"])
-async def test_a_slow_run_keeps_its_worker_while_its_cluster_answers(monkeypatch, ending):
+async def test_a_slow_run_keeps_its_worker_while_it_writes(monkeypatch, ending):
     monkeypatch.setattr(loop, "_SLOW", 0)
     monkeypatch.setattr(loop, "_SILENCE", 0.01)
     monkeypatch.setattr(loop, "_SLOWEST", 600 if ending == "it falls silent" else 0.05)
@@ -72,12 +72,12 @@ async def test_a_slow_run_keeps_its_worker_while_its_cluster_answers(monkeypatch
         started.append((key, len(asked)))
         await asyncio.Event().wait()
 
-    def answered_at(key):
+    def written_at(key):
         asked.append(key)
         return -math.inf if ending == "it falls silent" and len(asked) > 3 else time.monotonic()
 
     async with WorkQueue(1, slow_after=None) as queue:
-        runs = loop.Loop(queue, "test", reconcile, Timing(), answered_at=answered_at)
+        runs = loop.Loop(queue, "test", reconcile, Timing(), written_at=written_at)
         runs.wake("first")
         await eventually(lambda: started)
         runs.wake("second")

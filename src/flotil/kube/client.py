@@ -58,9 +58,9 @@ class Client:
         await self._transport.close()
 
     @property
-    def answered_at(self) -> float:
-        """When a request last had an answer, on the monotonic clock."""
-        return self._transport.answered_at
+    def written_at(self) -> float:
+        """When a write or dry run last succeeded, on the monotonic clock."""
+        return self._transport.written_at
 
     async def discover(self) -> Discovery:
         """Ask what the cluster serves now. Nothing is cached."""

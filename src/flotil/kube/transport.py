@@ -64,7 +64,7 @@ class Transport:
         self._session: aiohttp.ClientSession | None = None
         self._tls: tuple[tuple[bytes, bytes] | None, ssl.SSLContext] | None = None
         self._answered = False
-        self.answered_at = -math.inf
+        self.written_at = -math.inf
         self._gave_up: ClusterError | None = None
         self._closed = False
 
@@ -218,7 +218,9 @@ class Transport:
             data = b""
         else:
             data = await response.read()
-        self._answered, self.answered_at = True, time.monotonic()
+        self._answered = True
+        if request.method != "GET" and response.status < 300:
+            self.written_at = time.monotonic()
         return response, data
 
     def _open(self) -> aiohttp.ClientSession:

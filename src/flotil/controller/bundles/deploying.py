@@ -21,7 +21,7 @@ from flotil.engine.model.errors import BundleNotFoundError
 from flotil.engine.model.events import Applied, Event
 from flotil.engine.model.overview import Drift
 from flotil.engine.model.result import RunError
-from flotil.engine.rules import drivers
+from flotil.engine.rules import drivers, kinds
 from flotil.engine.runtime.inventory import Inventory
 from flotil.errors import FlotilError
 from flotil.fleet.stages import some
@@ -162,8 +162,11 @@ class Deployment:
         def on_event(event: Event) -> None:
             progress.on_event(event)
             sentry.planned = progress.planned
-            if isinstance(event, Applied) and run.lock and event.ref in run.lock.entries:
-                sentry.written[event.ref] = run.lock.entries[event.ref]
+            # Only repairs are paced, so a rollout that met a rival could be restarted for ever.
+            if repairs and isinstance(event, Applied) and run.lock:
+                entry = run.lock.entries.get(event.ref)
+                if entry and event.ref.group_kind != kinds.JOB:  # A Job may expire.
+                    sentry.written[event.ref] = entry
 
         options = {
             "on_event": on_event,

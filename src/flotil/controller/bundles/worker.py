@@ -55,7 +55,7 @@ class Worker:
             self._reconcile,
             hub.settings.timing,
             lambda job: job.cluster,
-            self._answered_at,
+            self._written_at,
         )
         caches.bundles.on_change.append(self._bundle_changed)
         caches.targets.on_change.append(self._target_changed)
@@ -134,9 +134,9 @@ class Worker:
             self._loop.wake(job)
         post.mandate, post.hints = mandate, hints
 
-    def _answered_at(self, job: Job) -> float:
+    def _written_at(self, job: Job) -> float:
         post = self._posts.get(job)
-        return post.connection.client.answered_at if post and post.connection else -math.inf
+        return post.connection.client.written_at if post and post.connection else -math.inf
 
     def _new_post(self, job: Job) -> Post:
         loop, quiet = self._loop, self._hub.settings.timing.quiet

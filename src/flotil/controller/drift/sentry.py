@@ -36,7 +36,7 @@ class Sentry:
         self.planned: Collection[ObjectRef] | None = None
         """What the current run writes, once that is known."""
         self.written: Entries = {}
-        """The entries of those that it has written so far."""
+        """The entries of those that it has repaired so far."""
         self._wake, self._restart, self._quiet = wake, restart, quiet
         self._held: dict[ObjectRef, dict[Sign, int]] | None = None
         self._repairs: dict[ObjectRef, Pace] = {}
@@ -67,11 +67,11 @@ class Sentry:
         if not is_news(self.entries.get(ref), version):
             return
         now = time.monotonic()
-        earliest = self._repairs[ref].next_at if ref in self._repairs else now
+        earliest = self._earliest(ref)
         if self._held is not None:
             self._held.setdefault(ref, {})[sign] = version
             if sign is Sign.EDITED and self._impatience is None:
-                self._wait(max(earliest - now, _PATIENCE))
+                self._wait()
         elif sign is Sign.EDITED:
             self._wake(max(earliest - now, 0))
         elif sign is Sign.TOUCHED:
@@ -105,18 +105,22 @@ class Sentry:
         self._touched = True
         self._wake(max(max(earliest, self._looks.next_at) - time.monotonic(), 0))
 
-    def _wait(self, seconds: float) -> None:
-        self._impatience = asyncio.get_running_loop().call_later(seconds, self._weigh_edits)
+    def _earliest(self, ref: ObjectRef) -> float:
+        return self._repairs[ref].next_at if ref in self._repairs else 0
+
+    def _wait(self) -> None:
+        self._impatience = asyncio.get_running_loop().call_later(_PATIENCE, self._weigh_edits)
 
     def _weigh_edits(self) -> None:
         """Until the run has planned and written an object, an edit may be its own, or be met."""
         self._impatience = None
         held = (self._held or {}).items()
         edits = {ref: signs[Sign.EDITED] for ref, signs in held if Sign.EDITED in signs}
-        if any(self._is_missed(*edit) for edit in edits.items()):
+        missed = (ref for ref, version in edits.items() if self._is_missed(ref, version))
+        if any(self._earliest(ref) <= time.monotonic() for ref in missed):
             self._restart()
         else:
-            self._wait(_PATIENCE)
+            self._wait()
 
     def _is_missed(self, ref: ObjectRef, version: int) -> bool:
         if self.planned is None or ref not in self.planned:

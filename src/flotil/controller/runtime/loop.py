@@ -31,7 +31,7 @@ class Loop(Generic[K]):
     """`reconcile` gives the seconds until it wants to run again, or None.
 
     `lane` gives a key's cluster, or whatever else should take turns on the queue.
-    `answered_at` gives when that cluster last answered, on the monotonic clock.
+    `written_at` gives when that cluster last took a write, on the monotonic clock.
     """
 
     def __init__(
@@ -41,11 +41,11 @@ class Loop(Generic[K]):
         reconcile: Callable[[K], Awaitable[float | None]],
         timing: Timing,
         lane: Callable[[K], Hashable] = lambda key: key,
-        answered_at: Callable[[K], float] = lambda _: -math.inf,
+        written_at: Callable[[K], float] = lambda _: -math.inf,
     ) -> None:
         queue.register(feature)
         self._queue, self._feature, self._lane = queue, feature, lane
-        self._reconcile, self._timing, self._answered_at = reconcile, timing, answered_at
+        self._reconcile, self._timing, self._written_at = reconcile, timing, written_at
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: Counter[K] = Counter()
         self._closed = False
@@ -90,14 +90,14 @@ class Loop(Generic[K]):
         self._queue.submit(self._work_key(key), lambda _: self._run(key))
 
     async def _step_aside_in_time(self, key: K) -> None:
-        """A slow run that gets no answers is waiting, and needs no worker to do so.
+        """A slow run that writes nothing is waiting, and needs no worker to do so.
 
-        One that does get them keeps its worker for longer: load may be why it is slow, and to
+        One that does write keeps its worker for longer: load may be why it is slow, and to
         start more would add to that.
         """
         latest = time.monotonic() + _SLOWEST
         await asyncio.sleep(_SLOW)
-        while (left := min(self._answered_at(key) + _SILENCE, latest) - time.monotonic()) > 0:
+        while (left := min(self._written_at(key) + _SILENCE, latest) - time.monotonic()) > 0:
             await asyncio.sleep(left)
         self.step_aside(key)
 
