@@ -55,6 +55,10 @@ def contenders(kubectl: Path, folder: Path) -> list[Tool]:
     ]
 
 
+def in_turn(tools: list[Tool], repeat: int) -> list[Tool]:
+    return tools[repeat % len(tools) :] + tools[: repeat % len(tools)]
+
+
 def measure(
     cluster: Cluster,
     scenario: Scenario,
@@ -70,7 +74,7 @@ def measure(
         for tool in tools:
             tool.time(warm_up, cluster.fresh_namespace(), kubeconfig)
         for repeat in range(repeats):
-            for tool in reversed(tools) if repeat % 2 else tools:
+            for tool in in_turn(tools, repeat):
                 namespace = cluster.fresh_namespace()
                 first_then_unchanged(
                     (first, unchanged),

@@ -110,7 +110,7 @@ def _measure(
         targets.renew()
         targets.time(tool, warm_up)
     for repeat in range(repeats):
-        for tool in reversed(tools) if repeat % 2 else tools:
+        for tool in contest.in_turn(tools, repeat):
             targets.renew()
             contest.first_then_unchanged(
                 (first, unchanged),

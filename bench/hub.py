@@ -87,14 +87,14 @@ def kubectl(sandbox: Sandbox, folder: Path) -> list[str | Path]:
 
 
 @contextlib.contextmanager
-def controller(sandbox: Sandbox, folder: Path) -> Iterator[int]:
+def controller(sandbox: Sandbox, folder: Path, *more: str) -> Iterator[int]:
     """Run a controller process under the shipped RBAC, and give its process ID."""
     token = run([*kubectl(sandbox, folder), "create", "token", ACCOUNT, "-n", NAMESPACE])
     config = yaml.safe_load(sandbox.kubeconfig.read_bytes())
     config["users"][0]["user"] = {"token": token.decode().strip()}
     kubeconfig = folder / "controller.kubeconfig"
     kubeconfig.write_text(yaml.safe_dump(config))
-    flags = ("--kubeconfig", str(kubeconfig), "-n", NAMESPACE, "--log-level", "warning")
+    flags = ("--kubeconfig", str(kubeconfig), "-n", NAMESPACE, "--log-level", "warning", *more)
     with subprocess.Popen([sys.executable, "-m", "flotil", "controller", *flags]) as process:
         try:
             yield process.pid

@@ -14,7 +14,7 @@ from bench.workloads import Workload
 
 
 def table(measurements: Sequence[Measurement], *, judged: bool) -> str:
-    rows = [["Scenario", "Apply", "kubectl (s)", "flotil (s)", "Ratio", "Floor", "Bare loop"]]
+    rows = [["Scenario", "Apply", "kubectl (s)", "flotil (s)", "Ratio", "Floor", "Bare ratio"]]
     for measured in measurements:
         verdict = "met" if measured.meets_floor else "MISSED"
         rows.append(
@@ -33,7 +33,7 @@ def table(measurements: Sequence[Measurement], *, judged: bool) -> str:
 
 def _profile(measurements: Sequence[Measurement]) -> str:
     """Where the cores were during flotil's runs, and the bare loop's."""
-    rows = [["Scenario", "Apply", "Tool", "Wall (s)", "Its CPU (s)", "Servers and relay (s)"]]
+    rows = [["Scenario", "Apply", "Tool", "Wall (s)", "Its CPU (s)", "Other CPU (s)"]]
     for measured in measurements:
         for tool in ("flotil", "bare loop"):
             columns = measured.seconds[tool], *zip(*measured.cpu[tool], strict=True)

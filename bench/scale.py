@@ -6,7 +6,10 @@ Every command runs under a limit of 1,024 open files. It needs Linux.
 
 import argparse
 import asyncio
+import contextlib
+import http.client
 import os
+import socket
 import sys
 import tempfile
 import time
@@ -17,6 +20,7 @@ from pathlib import Path
 from bench import hub, report, timing, workloads
 from bench.cluster import Cluster
 from bench.options import count
+from bench.relay import HOST
 from bench.workloads import Workload
 from flotil.controller.bundles.resources import RECONCILE
 from flotil.engine.planning.scene import NAMESPACES
@@ -29,6 +33,7 @@ PARTS = {"objects": (1000, 10_000, 50_000), "cli": (10, 100, 1000), "controller"
 PER_TARGET = 20
 MB_FOR_10_000_OBJECTS, MB_FOR_1000_TARGETS, IDLE_PERCENT = 300, 500, 5
 _IDLE_SECONDS = 60
+_RUNS = "flotil_operation_seconds_count"
 _FLOTIL = Path(sys.executable).with_name("flotil")
 # A fresh process, so that its children's peak is the one command's.
 _MEASURE = """
@@ -94,8 +99,8 @@ def _controller(sizes: Sequence[int], folder: Path) -> bool:
             servers = [load_config(sandbox.kubeconfig, name) for name in sandbox.contexts[1:]]
             members = asyncio.run(_targets(servers, size))
             asyncio.run(hub.set_up(sandbox, members, workload))
-            started = time.perf_counter()
-            with hub.controller(sandbox, folder) as pid:
+            started, port = time.perf_counter(), _free_port()
+            with hub.controller(sandbox, folder, f"--listen={HOST}:{port}") as pid:
                 hub.await_ready(sandbox, folder)
                 ready, process = time.perf_counter() - started, Path(f"/proc/{pid}")
                 asyncio.run(_verify(members, workload))
@@ -104,7 +109,7 @@ def _controller(sizes: Sequence[int], folder: Path) -> bool:
                 time.sleep(_IDLE_SECONDS)
                 idle = (_cpu_seconds(process) - before) / _IDLE_SECONDS * 100
                 files = len(list((process / "fd").iterdir()))
-                checked = _cost_of_a_pass(sandbox, folder, process)
+                checked = _cost_of_a_pass(sandbox, folder, process, port, size)
                 peak = int((process / "status").read_text().split("VmHWM:")[1].split()[0]) / 1024
         figures = f"{ready:.1f}", f"{peak:.0f}", f"{idle:.1f}", f"{files:,}", f"{checked:.1f}"
         rows.append([f"{size:,}", *figures])
@@ -113,16 +118,30 @@ def _controller(sizes: Sequence[int], folder: Path) -> bool:
     return met
 
 
-def _cost_of_a_pass(sandbox: Sandbox, folder: Path, process: Path) -> float:
+def _cost_of_a_pass(sandbox: Sandbox, folder: Path, process: Path, port: int, size: int) -> float:
     """The controller's CPU seconds to check every target, as it does once in each interval."""
+    wanted = _runs(port) + size
     before = latest = _cpu_seconds(process)
     timing.run([*hub.kubectl(sandbox, folder), "annotate", "bundle/bench", f"{RECONCILE}=now"])
     for _ in range(200):
         time.sleep(3)
         earlier, latest = latest, _cpu_seconds(process)
-        if latest - earlier < 3 * 2 * IDLE_PERCENT / 100:
+        # The metrics cost CPU too, so they are read only once it seems to be at rest.
+        if latest - earlier < 0.3 and _runs(port) >= wanted:
             return latest - before
-    raise timing.BenchError("the controller did not come to rest")
+    raise timing.BenchError("the controller did not check every target")
+
+
+def _runs(port: int) -> float:
+    with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=60)) as connection:
+        connection.request("GET", "/metrics")
+        lines = connection.getresponse().read().decode().splitlines()
+    return sum(float(line.split()[-1]) for line in lines if line.startswith(_RUNS))
+
+
+def _free_port() -> int:
+    with socket.create_server((HOST, 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 def _twice(workload: Workload, place: timing.Command) -> tuple[float, float, float]:
