@@ -1,33 +1,35 @@
 PYTHON ?= python3
 JOBS ?= 4
 BIN := .venv/bin
-# The sandboxes' servers collect garbage half as often, which saves CPU and costs memory.
-PYTEST := GOGC=200 $(BIN)/pytest -q
-LANES := test-engine test-lifecycle test-controller test-rest
+# The sandboxes' servers collect garbage less often, which saves CPU and costs memory.
+PYTEST := GOGC=300 $(BIN)/pytest -q $(SELECT)
+LANES := test-engine test-lifecycle test-fleet test-rest
+FLEET := tests/controller tests/install tests/fleet tests/cli/test_fleet.py
+AT_ONCE := --jobs=$(JOBS) --keep-going --output-sync --no-print-directory
 
-.PHONY: demo test test-full $(LANES) lint compiled bench chaos constraints clean
+.PHONY: demo test test-long $(LANES) lint compiled bench chaos constraints clean
 
 demo: compiled
 	$(BIN)/flotil demo
 
 # The tests run in lanes, JOBS at a time, each with a sandbox of its own.
 test: compiled
-	$(MAKE) --jobs=$(JOBS) --keep-going --output-sync --no-print-directory $(LANES) lint
+	$(MAKE) $(AT_ONCE) $(LANES) lint
 
-test-full:
-	PYTEST_ADDOPTS=--full $(MAKE) --no-print-directory test
+test-long: compiled
+	$(MAKE) $(AT_ONCE) $(LANES) SELECT='-m long'
 
 test-engine: .venv/installed
-	$(PYTEST) tests/engine -o flotil_clusters=2
+	$(PYTEST) -o flotil_clusters=2 tests/engine
 
 test-lifecycle: .venv/installed
-	$(PYTEST) tests/lifecycle
+	$(PYTEST) tests/chaos tests/lifecycle
 
-test-controller: .venv/installed
-	$(PYTEST) tests/controller tests/install tests/fleet tests/chaos
+test-fleet: .venv/installed
+	$(PYTEST) $(FLEET)
 
 test-rest: .venv/installed
-	$(PYTEST) $(addprefix --ignore=tests/,engine lifecycle controller install fleet chaos)
+	$(PYTEST) -o flotil_clusters=2 $(addprefix --ignore=,tests/engine tests/lifecycle tests/chaos $(FLEET))
 
 # As installing a wheel does. Under PYTHONDONTWRITEBYTECODE, every process would do it again.
 compiled: .venv/installed

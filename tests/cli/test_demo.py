@@ -23,6 +23,7 @@ def scratch(tmp_path, monkeypatch):
     assert str(folder) not in subprocess.check_output(["ps", "-eww", "-o", "args"], text=True)
 
 
+@pytest.mark.long
 def test_the_tour(scratch):
     users_own = Path(os.environ["KUBECONFIG"])
     users_own.write_text("not: [even YAML")
@@ -35,7 +36,7 @@ def test_the_tour(scratch):
     assert users_own.read_text() == "not: [even YAML"
 
 
-@pytest.mark.full
+@pytest.mark.long
 def test_an_interrupted_tour_leaves_nothing(scratch):
     with started("demo", cwd=scratch) as process:
         read_until(process.stdout, "$ flotil apply")

@@ -14,6 +14,7 @@ from tests.cli.processes import (
     on_terminal,
     read_until,
     run,
+    run_afresh,
     started,
 )
 
@@ -46,7 +47,8 @@ def test_a_bundle_from_preview_to_destroy(shop, kubectl, flotil_namespace):
     first = apply(shop, "a", "b", k="1")
     assert "2 created" in first.stdout
     assert f"ConfigMap/{flotil_namespace}/a created" in first.stderr
-    again = apply(shop, "a", "b", k="1")
+    # Not a fork, so that what depends on the order of a set would show as a change.
+    again = run_afresh("apply", *shop, "-f", "-", stdin=config_maps("a", "b", k="1"))
     assert "2 unchanged" in again.stdout
     assert "ConfigMap" not in again.stderr
     assert run("diff", *shop, "-f", "-", stdin=config_maps("a", "b", k="1")).returncode == 0

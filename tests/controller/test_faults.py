@@ -11,6 +11,7 @@ import urllib.request
 from datetime import datetime
 from types import SimpleNamespace
 
+import pytest
 import yaml
 from aiohttp import web
 
@@ -100,6 +101,7 @@ async def check_it_ends_after_the_soak(world, app, canary):
     assert seen >= datetime.fromisoformat(since).timestamp() + SOAK
 
 
+@pytest.mark.long
 async def test_killing_the_leader_while_it_applies_loses_nothing(world, tmp_path):
     flags = ("--lease-seconds", 8)
     with replica(world, tmp_path / "first", *flags) as first:

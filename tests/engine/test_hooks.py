@@ -31,6 +31,7 @@ def write_chart(folder, *manifests):
     return str(folder)
 
 
+@pytest.mark.long
 async def test_install_upgrade_and_uninstall_write_in_the_order_of_the_real_helm(
     app, kube, helm, tmp_path
 ):

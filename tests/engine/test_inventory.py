@@ -176,9 +176,9 @@ async def test_shards_come_and_go_with_the_size(app, kube, monkeypatch):
     assert await shards() == set()
 
 
-async def test_c30_15000_objects_with_long_names_are_all_recorded(app, kube, full, monkeypatch):
-    """Without --full, the objects and the room in a shard are both a twentieth."""
-    scale = 1 if full else 20
+@pytest.mark.parametrize("scale", [30, pytest.param(1, marks=pytest.mark.long)])
+async def test_c30_15000_objects_with_long_names_are_all_recorded(app, kube, monkeypatch, scale):
+    """The objects and the room in a shard are both divided by `scale`."""
     monkeypatch.setattr(inventory, "_SHARD_BYTES", inventory._SHARD_BYTES // scale)
     monkeypatch.setattr(inventory, "_INLINE_BYTES", inventory._INLINE_BYTES // scale)
     chance = random.Random(30)

@@ -149,7 +149,7 @@ def is_rolled_out(kube):
     return all(i["status"]["observedGeneration"] == i["metadata"]["generation"] for i in items)
 
 
-@pytest.mark.parametrize("server_side", ["true", pytest.param("false", marks=pytest.mark.full)])
+@pytest.mark.parametrize("server_side", ["true", pytest.param("false", marks=pytest.mark.long)])
 async def test_podinfo_from_helm_and_back(app, kube, helm, server_side):
     install = ("install", "podinfo", CHART, "--set", VALUES, f"--server-side={server_side}")
     helm(*install)
@@ -169,7 +169,7 @@ async def test_podinfo_from_helm_and_back(app, kube, helm, server_side):
     assert snapshot(kube) == original
 
 
-@pytest.mark.parametrize("server_side", ["false", pytest.param("true", marks=pytest.mark.full)])
+@pytest.mark.parametrize("server_side", ["false", pytest.param("true", marks=pytest.mark.long)])
 async def test_podinfo_from_kubectl_and_back(app, kube, server_side):
     install = ("apply", f"--server-side={server_side}", *(f"--filename={path}" for path in FILES))
     kube.kubectl(*install)

@@ -31,9 +31,9 @@ async def everything(client):
 @pytest.mark.parametrize(
     ("name", "namespace", "count"),
     [
-        pytest.param("kube-prometheus", "monitoring", 131, marks=pytest.mark.full),
+        pytest.param("kube-prometheus", "monitoring", 131, marks=pytest.mark.long),
         ("ingress-nginx", None, 19),
-        ("online-boutique", None, 35),
+        pytest.param("online-boutique", None, 35, marks=pytest.mark.long),
     ],
 )
 async def test_life_cycle(sandbox, name, namespace, count):

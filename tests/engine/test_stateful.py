@@ -4,7 +4,7 @@ After every step: a run has deleted, changed or claimed only what it had a right
 marked object is in its bundle's inventory. At the end, destroying every bundle leaves just what the
 stranger made and what was released.
 
-With --full, FLOTIL_SEEDS=100-120 runs those seeds. A failure prints the history that led to it.
+With `-m ""`, FLOTIL_SEEDS=100-120 runs those seeds. A failure prints the history that led to it.
 """
 
 import os
@@ -259,7 +259,7 @@ async def test_an_evicted_sharer_loses_its_whole_mark(app, kube, tmp_path, propo
 
 
 @pytest.mark.parametrize(
-    "seed", [SEEDS[0], *(pytest.param(seed, marks=pytest.mark.full) for seed in SEEDS[1:])]
+    "seed", [SEEDS[0], *(pytest.param(seed, marks=pytest.mark.long) for seed in SEEDS[1:])]
 )
 async def test_no_history_loses_or_leaks_an_object(app, seed, tmp_path, monkeypatch):
     # Only one run is alive at a time, so any lock that a run finds is a dead one's.

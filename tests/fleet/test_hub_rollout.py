@@ -51,6 +51,7 @@ def by_name(found, key="phase"):
     return {each["name"]: each[key] for each in found["clusters"]}
 
 
+@pytest.mark.long
 async def test_sources_on_the_hub_from_diff_to_destroy(hub, harbour, tmp_path):
     for name, ring in (("b", "canary"), ("c", "main")):
         variables = {"vars.flotil.dev/CITY": f"city-{name}"}

@@ -43,6 +43,7 @@ def test_mistakes_are_refused_before_a_cluster_is_needed(flags, message):
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.long
 async def test_install_upgrade_and_uninstall(flotil_sandbox):
     # Not the first cluster, which other tests make their hub.
     context, home = flotil_sandbox.contexts[-1], unique()

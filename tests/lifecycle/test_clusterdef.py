@@ -361,6 +361,7 @@ async def test_the_command_line_previews_applies_and_destroys(lab, pools, tmp_pa
     assert pools.asked == [("POST", "/leases"), ("DELETE", "/leases/lease-7f3a9")]
 
 
+@pytest.mark.long
 async def test_the_command_line_pivots_with_the_ledger(lab, pools, tmp_path):
     spec = {"brokers": [pools.spec()], "pivot": {}, "deletionPolicy": "delete"}
     run = write(lab, tmp_path, **spec)

@@ -89,6 +89,7 @@ async def test_abort_restores_the_source_until_deletion_has_begun(world, sweep):
     await for_each(sweep(range(1, commit + 1)), check)
 
 
+@pytest.mark.long
 async def test_a_real_sigkill_in_each_phase(world):
     calm, stage = await staged(world), await staged(world)
     await calm.move()

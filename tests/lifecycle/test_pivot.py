@@ -148,6 +148,7 @@ async def test_a_pivot_killed_after_any_write_resumes_to_the_same_end(world, swe
     assert await state(stage) == expected
 
 
+@pytest.mark.long
 async def test_abort_puts_back_replicas_patches_and_the_application(world):
     async def check(words):
         stage = await staged(world)
@@ -207,6 +208,7 @@ def site_objects(world):
     ]
 
 
+@pytest.mark.long
 async def test_the_metal3_recipe_from_the_command_line(world):
     a, b = capi.small_cluster("a"), capi.small_cluster("b")
     spare = [host := capi.metal_host("spare"), owned(capi.secret("spare-bmc"), host)]
@@ -253,6 +255,7 @@ async def test_the_metal3_recipe_from_the_command_line(world):
     assert await stage.there.is_there(site[3])
 
 
+@pytest.mark.long
 async def test_the_byoh_recipe_to_a_named_target(world, tmp_path):
     a = capi.small_cluster("a")[:3]
     spare = o.obj(f"{capi.INFRA}/v1beta1", "ByoHost", "spare", spec={})

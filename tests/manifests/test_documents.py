@@ -195,6 +195,7 @@ def test_size_limit(monkeypatch):
     assert refusal("#" * (limits.MIB + 1)).message == "f: larger than the limit of 1 MiB"
 
 
+@pytest.mark.long
 def test_fifty_thousand_objects_with_aliases_fit():
     one = "---\napiVersion: v1\nkind: A\nmetadata: {name: a, labels: &l {app: shop}}\nspec: *l\n"
     manifests = read_manifests((one * 50_000).encode(), "f")

@@ -31,6 +31,7 @@ def no_real_programs(tmp_path_factory, monkeypatch):
 
 
 @needs_proc
+@pytest.mark.long
 def test_a_sandbox_outlives_up_recovers_from_a_crash_and_ends_with_down(tmp_path, monkeypatch):
     own = tmp_path / "own-kubeconfig"
     own.write_text("mine")

@@ -90,6 +90,7 @@ def test_named_clusters_are_separate_and_go_when_the_block_fails(temp, monkeypat
     assert list(temp.iterdir()) == []
 
 
+@pytest.mark.long
 def test_a_killed_owner_leaves_nothing_even_if_its_fork_lives(temp, start_owner):
     owner = start_owner()
     assert owner.stdout.readline() == "ready\n"

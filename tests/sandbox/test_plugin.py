@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.sandbox.support import supervisor_of
 
 DOCS = Path(__file__).parents[2] / "docs/sandbox.md"
@@ -27,6 +29,7 @@ def run_documented_example(folder, *arguments):
     )
 
 
+@pytest.mark.long
 def test_the_documented_example_passes_and_leaves_nothing(tmp_path):
     done = run_documented_example(tmp_path)
     assert "2 passed" in done.stdout, done.stdout

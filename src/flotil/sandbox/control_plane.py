@@ -49,9 +49,9 @@ def etcd_arguments(etcd: Path) -> list[str]:
         f"--initial-advertise-peer-urls={_PEER_URL}",
         f"--initial-cluster=default={_PEER_URL}",
         "--enable-grpc-gateway=false",
-        # Even a lone member waits out an election.
-        "--heartbeat-interval=10",
-        "--election-timeout=100",
+        # Even a lone member waits out an election, and every heartbeat wakes it.
+        "--heartbeat-interval=50",
+        "--election-timeout=250",
     ]
     # Versions that have this option leave it out of their help, so try it.
     trial = subprocess.run(
