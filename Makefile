@@ -1,9 +1,10 @@
 PYTHON ?= python3
-JOBS ?= 4
+JOBS ?= 6
 BIN := .venv/bin
 # The sandboxes' servers collect garbage less often, which saves CPU and costs memory.
-PYTEST := GOGC=300 $(BIN)/pytest -q $(SELECT)
-LANES := test-engine test-lifecycle test-fleet test-rest
+GO := GOGC=300
+PYTEST := $(GO) $(BIN)/pytest -q $(SELECT)
+LANES := test-engine-1 test-engine-2 test-lifecycle test-fleet test-rest
 FLEET := tests/controller tests/install tests/fleet tests/cli/test_fleet.py
 AT_ONCE := --jobs=$(JOBS) --keep-going --output-sync --no-print-directory
 
@@ -19,8 +20,11 @@ test: compiled
 test-long: compiled
 	$(MAKE) $(AT_ONCE) $(LANES) SELECT='-m long'
 
-test-engine: .venv/installed
-	$(PYTEST) -o flotil_clusters=2 tests/engine
+test-engine-1: .venv/installed
+	$(PYTEST) -o flotil_clusters=2 tests/engine --ignore-glob='*/test_[p-z]*.py'
+
+test-engine-2: .venv/installed
+	$(PYTEST) -o flotil_clusters=1 tests/engine/test_[p-z]*.py
 
 test-lifecycle: .venv/installed
 	$(PYTEST) tests/chaos tests/lifecycle
@@ -45,7 +49,7 @@ bench: compiled
 	$(BIN)/python -m bench
 
 chaos: compiled
-	$(BIN)/python -m tests.chaos
+	$(GO) $(BIN)/python -m tests.chaos
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
