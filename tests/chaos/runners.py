@@ -11,7 +11,7 @@ import flotil.fleet
 
 # A holder that is frozen for longer than HOLD stops; the others take its lock after EXPIRY.
 HOLD, EXPIRY = 1.5, 2.0
-_CHILD = (
+CHILD = (
     "import sys; from flotil.engine.runtime import lock; "
     f"lock.HOLD, lock.RENEW = {HOLD}, {HOLD / 5}; "
     "from flotil.cli import main; sys.exit(main())"
@@ -41,7 +41,7 @@ class Process:
 
     async def start(self, verb, bundle_file, fleet_file, timeout):
         self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", _CHILD, verb, "-b", bundle_file, "--fleet", fleet_file),
+            *(sys.executable, "-c", CHILD, verb, "-b", bundle_file, "--fleet", fleet_file),
             *("--yes", "--timeout", f"{timeout}s"),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

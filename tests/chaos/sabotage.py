@@ -4,6 +4,7 @@ from unittest import mock
 
 from flotil.engine.runtime.lock import Lock
 from flotil.kube import Client
+from tests.chaos import runners
 
 
 def without_preconditions():
@@ -29,4 +30,17 @@ def without_intent():
     return mock.patch.object(Lock, "acquire", forgetful)
 
 
-SABOTAGE = {"uid-precondition": without_preconditions, "intent-record": without_intent}
+def without_strays():
+    """A run that has lost its lock does not list what it created meanwhile."""
+    return mock.patch.object(runners, "CHILD", _NO_STRAYS + runners.CHILD)
+
+
+_NO_STRAYS = (
+    "from unittest.mock import AsyncMock; from flotil.engine.executing import execution; "
+    "execution.record_strays = AsyncMock(); "
+)
+SABOTAGE = {
+    "uid-precondition": without_preconditions,
+    "intent-record": without_intent,
+    "late-record": without_strays,
+}
