@@ -40,7 +40,7 @@ _CUSTOM = _CLUSTERS, _MACHINES, _CONFIGS, _SERVERS = [
 
 def main(arguments: Sequence[str]) -> bool:
     options = parser_for("move", __doc__, objects=OBJECTS).parse_args(arguments)
-    load, times = os.getloadavg()[0], []
+    load, times, used = os.getloadavg()[0], [], []
     with (
         tempfile.TemporaryDirectory(prefix="flotil-bench-") as temporary,
         running(2, progress=True) as sandbox,
@@ -55,7 +55,9 @@ def main(arguments: Sequence[str]) -> bool:
             before = asyncio.run(_census(sandbox, source, namespace))
             flags = ["--context", source, "--to-context", target, "-n", namespace, "--yes"]
             command = [sys.executable, "-m", "flotil", "move", "--kubeconfig", str(kubeconfig)]
+            cpu = timing.Cpu.so_far()
             times.append(timing.seconds([*command, *flags]))
+            used.append(cpu.until_now())
             after = [asyncio.run(_census(sandbox, name, namespace)) for name in sandbox.contexts]
             if len(before) != options.objects or after != [{}, before]:
                 raise timing.BenchError("the objects are not all, and only, on the target")
@@ -63,6 +65,8 @@ def main(arguments: Sequence[str]) -> bool:
     verdict = f", {'under' if median < AIM else 'OVER'} the aim of {AIM:.0f} s" if judged else ""
     print(f"Moving {options.objects} objects at 40 ms: {median:.1f} s{verdict}\n")
     print(f"- Median of {len(times)}, from {min(times):.1f} to {max(times):.1f} s")
+    ours, rest = map(statistics.median, zip(*used, strict=True))
+    print(f"- CPU: {ours:.1f} s in flotil, and {rest:.1f} s in all else")
     print(f"- CRDs: {'the real ones' if _REAL.is_dir() else 'stand-ins with no schema'}")
     print(f"- {os.cpu_count()} CPUs shared with both control planes, load {load:.1f} at the start")
     return not judged or median < AIM

@@ -1,4 +1,4 @@
-"""Other work at 40 ms, with no floor: Helm as the peer, a diff, and a real operator's manifests."""
+"""Other work at 40 ms: Helm as the peer, a diff, and a real operator's manifests. And `--help`."""
 
 import copy
 import os
@@ -18,7 +18,7 @@ from bench.scenarios import FULL_SIZE
 from bench.workloads import Workload
 from flotil.sandbox import find_program, running
 
-ROUND_TRIP = 0.040
+ROUND_TRIP, HELP_SECONDS = 0.040, 0.2
 KUBE_PROMETHEUS = Path(__file__).parents[2] / "shared" / "data" / "manifests" / "kube-prometheus"
 
 # The seconds of each repeat, by the work, then by the tool. The peer comes first.
@@ -40,19 +40,21 @@ def main(arguments: Sequence[str]) -> bool:
                 for _ in range(options.repeats):
                     namespace = _beside_helm(times, cluster, flotil, workload, kubeconfig)
                     _diff(times, flotil, kubectl, workload, namespace, kubeconfig)
+        for tool in (kubectl, flotil) * 5 * options.repeats:
+            times["--help"][tool.name].append(timing.seconds([tool.command[0], "--help"]))
         if KUBE_PROMETHEUS.is_dir():
             for name in ("kubectl", "flotil") * options.repeats:
                 _kube_prometheus(times, name, folder)
         else:
             print("kube-prometheus is left out: ../shared/data is absent", file=sys.stderr)
-    rows = [["Work, at 40 ms", "Peer", "Peer (s)", "flotil (s)", "Ratio"]]
+    rows = [["Work", "Peer", "Peer (s)", "flotil (s)", "Ratio"]]
     for work, tools in times.items():
         (peer, theirs), (_, ours) = tools.items()
         ratio = median(theirs) / median(ours)
         rows.append([work, peer, report.spread(theirs), report.spread(ours), f"{ratio:.1f}"])
     print(report.grid(rows), end="\n\n")
     print(report.machine(versions, load))
-    return True
+    return median(times["--help"]["flotil"]) <= HELP_SECONDS
 
 
 def _beside_helm(
