@@ -7,6 +7,8 @@ at the latest.
 
 import asyncio
 import contextlib
+import resource
+import select
 import selectors
 import socket
 import subprocess
@@ -118,7 +120,7 @@ async def _serve(server_port: int, round_trip: float) -> None:
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 tasks.create_task(_join(client, server_port, round_trip))
 
-    with socket.create_server((HOST, 0), backlog=512) as listener:
+    with socket.create_server((HOST, 0), backlog=4096) as listener:
         listener.setblocking(False)
         accepting = asyncio.create_task(accept())
         print(listener.getsockname()[1], flush=True)
@@ -126,12 +128,22 @@ async def _serve(server_port: int, round_trip: float) -> None:
         accepting.cancel()
 
 
+class _PreciseSelector(selectors.EpollSelector):
+    """epoll rounds each wait up to a millisecond, which would count against whichever tool makes
+    more round trips in a row. select does not, but cannot hold Helm's thousand connections."""
+
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        if timeout != 0:
+            select.select([self.fileno()], [], [], timeout)
+        return super().select(0)
+
+
 def _precise_loop() -> asyncio.AbstractEventLoop:
-    # epoll rounds each wait up to a millisecond, which would count against whichever tool makes
-    # more round trips in a row. select does not, and its limit of 500 connections is ample.
-    return asyncio.SelectorEventLoop(selectors.SelectSelector())
+    return asyncio.SelectorEventLoop(_PreciseSelector())
 
 
 if __name__ == "__main__":
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with asyncio.Runner(loop_factory=_precise_loop) as runner:
         runner.run(_serve(int(sys.argv[1]), float(sys.argv[2])))
