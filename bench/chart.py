@@ -8,7 +8,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 CHART = PAGE.with_suffix(".svg")
 
 _ROW = re.compile(r"^\| (.+?) \| (\w+) \| ([\d.]+) \(.+?\) \| ([\d.]+) \(.+?\) \|", re.MULTILINE)
-_WIDTH, _LEFT, _LONGEST, _TOP, _PITCH, _BAR = 720, 250, 410, 48, 44, 15
+_WIDTH, _LEFT, _LONGEST, _TOP, _PITCH, _BAR = 720, 275, 390, 48, 44, 15
 _COLOURS = {"kubectl": "#9aa4b1", "flotil": "#1565c0"}
 
 
