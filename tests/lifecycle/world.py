@@ -62,19 +62,6 @@ class Stage:
         return [verb, *where, "-n", self.namespace, *flags]
 
 
-async def _run(*arguments):
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", *map(str, arguments)),
-        cwd=Path(__file__).parents[2],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    )
-    out, err = (data.decode() for data in await process.communicate())
-    assert capi.PASSWORD not in out + err
-    return process.returncode, out, err
-
-
 async def flotil_says(*arguments, status=0):
     """Standard output, parsed if it is JSON, and standard error."""
     done = await asyncio.to_thread(run, *arguments)
@@ -85,8 +72,16 @@ async def flotil_says(*arguments, status=0):
 
 async def sigkill_after(write, *arguments):
     """Run the command in a process that gets SIGKILL once a write with these words has landed."""
-    ended, _, err = await _run("tests.lifecycle.dying", write, *arguments)
-    assert ended == -signal.SIGKILL, err
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "tests.lifecycle.dying", write, *map(str, arguments)),
+        cwd=Path(__file__).parents[2],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    out, err = (data.decode() for data in await process.communicate())
+    assert capi.PASSWORD not in out + err
+    assert process.returncode == -signal.SIGKILL, err
 
 
 def in_order(value):
