@@ -32,6 +32,10 @@ class Rendered:
     revision: str = ""
     """A digest of the objects before `values` substitution and overrides, without secrets."""
     sources: tuple[SourceRevision, ...] = ()
+    commit: str = ""
+    """The Git commit that the sources were read at, in full, or "" if none is in a repository."""
+    dirty: bool = False
+    """Whether a local file that was read differs from that commit."""
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
     warnings: tuple[str, ...] = ()
     omissions: Omissions = field(default_factory=Omissions)
