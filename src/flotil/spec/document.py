@@ -5,6 +5,7 @@ its own. Anything else in the file is an error, because it would otherwise be ig
 """
 
 import contextlib
+import functools
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -115,6 +116,20 @@ def read_located(
 def kinds_in(data: bytes, file: str) -> set[str]:
     """Return the kinds of the documents in a file that one of the readers has accepted."""
     return {str(dig(document.value, "kind")) for document in iter_documents(data, file)}
+
+
+def read_with_lines(data: bytes, file: str) -> list[tuple[Any, Callable[[FieldPath], int]]]:
+    """Read the documents of any YAML file, each with a function that gives a field's line."""
+    documents = list(iter_documents(data, file))
+    outlines = functools.cache(lambda: _outlines(data))
+
+    def line_of(index: int, path: FieldPath) -> int:
+        number = sum(isinstance(each.value, dict) for each in documents[:index])
+        is_map = isinstance(documents[index].value, dict)
+        outline = outlines().get(number) if is_map else None
+        return _line(path, documents[index], outline or _Outline())
+
+    return [(each.value, functools.partial(line_of, at)) for at, each in enumerate(documents)]
 
 
 def _as_declared(value: Json) -> Json:
