@@ -1,6 +1,7 @@
 """The Typer application, with the commands in the order that `--help` lists them."""
 
-from typing import Annotated
+from importlib import import_module, util
+from typing import Annotated, Any
 
 import typer
 
@@ -31,7 +32,8 @@ from flotil.cli.flags import option, with_groups
 app = typer.Typer(
     help="Put Kubernetes manifests on clusters, and remove exactly what was put there.",
     epilog="Run `flotil demo` for a tour on local clusters. Write durations as in 90s or 1h30m.\n\n"
-    "The exit status is 0 on success, 1 if diff found changes, 2 for bad input, 3 if the run "
+    "The exit status is 0 on success, 1 if diff found changes or status --check a problem, "
+    "2 for bad input, 3 if the run "
     "failed or was refused, and 130 if it was interrupted.",
     # Formatting the help with rich would double the time that it takes.
     rich_markup_mode=None,
@@ -55,12 +57,19 @@ def _root(
     ctx.obj.command = ctx.invoked_subcommand
 
 
+def _present(*names: str) -> list[Any]:
+    modules = {name: f"flotil.cli.commands.{name}" for name in names}
+    return [getattr(import_module(m), name) for name, m in modules.items() if util.find_spec(m)]
+
+
 for command in (
     init.init,
+    *_present("import_"),
     render.render,
     diff.diff,
     apply.apply,
     status.status,
+    *_present("history", "rollback"),
     listing.list_,
     explain.explain,
     destroy.destroy,

@@ -220,7 +220,7 @@ def bundle_from(flags: ManifestFlags, scopes: Values = None, *, approving: bool 
         refuse_project_file("-f", file)
     # The flags are checked first, since reading standard input may block.
     bundle = named_bundle(flags, flags.label)
-    if approving and not bundle._spec.rollout:
+    if approving and not bundle._spec.stages:
         raise UsageError(f"--approve opens a stage of a rollout, and {bundle.name} has no stages")
     if (scope := single("--scope", scopes, "scope")) is not None:
         bundle = _with_scope(bundle, scope)

@@ -111,6 +111,23 @@ DeleteData = Annotated[
         "Also delete volumes and claims, and Namespaces or CRDs that hold data or others' objects.",
     ),
 ]
+Message = Annotated[
+    str | None, option("--message -m TEXT", "Record this note with the run in the history.")
+]
+RollbackOnFailure = Annotated[
+    bool | None,
+    _override_option(
+        "--rollback-on-failure/--no-rollback-on-failure",
+        "Return to the last good revision if the apply, a check or a soak fails.",
+    ),
+]
+To = Annotated[
+    int | None,
+    option("--to NUMBER", "Return to this record of the history, not the last good one.", min=1),
+]
+Check = Annotated[
+    bool, option("--check", "Exit with 1 unless everything is healthy and nothing has drifted.")
+]
 
 Kubeconfig = Annotated[
     str | None, option("--kubeconfig FILE", "Use this file, not $KUBECONFIG or ~/.kube/config.")

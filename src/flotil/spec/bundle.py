@@ -23,7 +23,7 @@ from flotil.spec.base import (
     not_empty,
     pattern,
 )
-from flotil.spec.fleet import ClusterSelector, Override, RolloutSpec
+from flotil.spec.fleet import ClusterSelector, Override, RolloutSpec, StageSpec
 from flotil.spec.run_settings import RunSettings
 from flotil.spec.sources import Decryption, SourceSpec
 
@@ -265,6 +265,15 @@ class BundleSpec(RunSettings, frozen=True, kw_only=True):
     resource_group: Annotated[
         ResourceGroupSpec | None, doc("Maintains a kpt ResourceGroup. Write {} for the defaults.")
     ] = None
+
+    @property
+    def stages(self) -> tuple[StageSpec, ...]:
+        """The declared stages. A `rollout` that only sets `onFailure` has none."""
+        return self.rollout.stages if self.rollout else ()
+
+    @property
+    def rollback_on_failure(self) -> bool:
+        return self.rollout is not None and self.rollout.on_failure == "rollback"
 
 
 class BundleMetadata(Spec, frozen=True, kw_only=True):

@@ -102,13 +102,18 @@ class StageSpec(Spec, frozen=True, kw_only=True):
 
 
 class RolloutSpec(Spec, frozen=True, kw_only=True):
-    """Sets the order in which clusters get a change."""
+    """Sets the order in which clusters get a change, and what follows a failure."""
 
     stages: Annotated[
         tuple[StageSpec, ...],
-        not_empty("List a stage, or remove rollout."),
+        not_empty("List a stage, or remove the field."),
+        NEVER_NULL,
         doc("Each stage opens once the one before it is ready."),
-    ]
+    ] = ()
+    on_failure: Annotated[
+        Literal["halt", "rollback"] | None,
+        doc("With rollback, a failed apply, check or soak is rolled back. The default is halt."),
+    ] = None
 
 
 class FleetCluster(Spec, frozen=True, kw_only=True):
@@ -197,6 +202,8 @@ def _check_requirement(requirement: LabelRequirement, path: FieldPath) -> None:
 
 
 def check_rollout(rollout: RolloutSpec, path: FieldPath) -> None:
+    if rollout == RolloutSpec():
+        raise FieldError(path, "missing stages", "Add stages or onFailure, or remove rollout.")
     names: dict[str, int] = {}
     for index, stage in enumerate(rollout.stages):
         at = (*path, "stages", index)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from flotil.spec.base import DnsLabel, Duration, Spec, Subdomain, Text, VariableName, doc
+from flotil.spec.base import DnsLabel, Duration, Spec, Subdomain, Text, VariableName, at_least, doc
 from flotil.spec.checks import check_one_second
 from flotil.spec.durations import parse_duration
 from flotil.spec.errors import FieldError
@@ -47,6 +47,11 @@ class RunSettings(Spec, frozen=True, kw_only=True):
     create_namespace: Annotated[
         bool, doc("Creates the inventory's namespace, and each `helm.namespace`, if absent.")
     ] = False
+    revision_history_limit: Annotated[
+        int,
+        at_least(0),
+        doc("Stores the manifests of this many good revisions, for rollback. 0 stores none."),
+    ] = 10
 
 
 def check_run_settings(spec: RunSettings) -> None:

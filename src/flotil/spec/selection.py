@@ -17,7 +17,7 @@ class SelectorUse(NamedTuple):
 
 
 def stage_selectors(spec: BundleSpec) -> Iterator[SelectorUse]:
-    for number, stage in enumerate(spec.rollout.stages if spec.rollout else (), 1):
+    for number, stage in enumerate(spec.stages, 1):
         if stage.clusters:
             yield SelectorUse(f"stage {stage.name or number}", stage.clusters, stage.optional)
 
