@@ -160,3 +160,9 @@ class NotRemovedError(BundleError):
     """The cluster still has the bundle's inventory, or objects with its owner label."""
 
     code = "not-removed"
+
+
+class RollbackError(BundleError):
+    """There is no stored revision to go back to, or not the one asked for. Nothing was written."""
+
+    code = "rollback"
