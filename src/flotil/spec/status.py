@@ -69,6 +69,34 @@ class PendingApproval(StatusModel, frozen=True, kw_only=True):
     action: Annotated[str, doc("Describes what would be allowed.")]
 
 
+class ContentChange(StatusModel, frozen=True, kw_only=True):
+    """Says where a change of content came from."""
+
+    revision: Annotated[str, doc("It first appeared at this revision of the Bundle.")]
+    time: Annotated[str, doc("It first appeared at this time.")]
+    commit: Annotated[str, doc("This commit of the Bundle's Project brought it, if one did.")] = ""
+
+
+class Hold(StatusModel, frozen=True, kw_only=True):
+    """Describes a rollback, which lasts until the content changes or the Bundle is resumed."""
+
+    id: Annotated[str, doc("Set the annotation flotil.dev/resume to this value to end it.")]
+    revision: Annotated[str, doc("The rollout of this revision was stopped.")]
+    sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
+    to: Annotated[int, doc("Clusters return to this record. 0 means the last good one.")] = 0
+    since: Annotated[str, doc("It began at this time.")] = ""
+    user: Annotated[str, doc("Names who asked for it. It is blank for an automatic one.")] = ""
+    message: Annotated[str, doc("Gives the request's message.")] = ""
+    cause: Annotated[str, doc("Describes the failure that started an automatic one.")] = ""
+
+
+class HandledRequest(StatusModel, frozen=True, kw_only=True):
+    """Records the answer to a rollback request."""
+
+    id: Annotated[str, doc("Identifies the request.")]
+    refused: Annotated[str, doc("Says why it was refused, if it was.")] = ""
+
+
 class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     """Reports the state of the Bundle. Each cluster's details are in its BundleTarget."""
 
@@ -86,6 +114,11 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     awaiting: Annotated[tuple[PendingApproval, ...], doc("Lists what needs approval.")] = ()
     approved: Annotated[tuple[str, ...], doc("Lists the approvals for this revision.")] = ()
     take_over: Annotated[str, doc("Records the last take-over request that was handled.")] = ""
+    change: Annotated[ContentChange | None, doc("Describes the last change of content.")] = None
+    hold: Annotated[Hold | None, doc("Describes the rollback that is in force.")] = None
+    rollbacks: Annotated[
+        tuple[HandledRequest, ...], doc("Answers the rollback requests on it and its Project.")
+    ] = ()
 
 
 class ProjectBundleStatus(StatusModel, frozen=True, kw_only=True):
@@ -171,6 +204,19 @@ class DepartedInventory(StatusModel, frozen=True, kw_only=True):
     needs_approval: Annotated[bool, doc("Its removal waits for an approval.")] = False
 
 
+class TargetHold(StatusModel, frozen=True, kw_only=True):
+    """Reports what the Bundle's hold means for one cluster."""
+
+    id: Annotated[str, doc("Identifies the hold.")]
+    state: Annotated[
+        Literal["Kept", "RollingBack", "RolledBack", "Impossible"],
+        doc("A cluster that did not take the revision is Kept as it is."),
+    ]
+    record: Annotated[int, doc("It returns to this record of its history.")] = 0
+    restored: Annotated[str, doc("Names the revision of that record.")] = ""
+    message: Annotated[str, doc("Says why it cannot return, if it cannot.")] = ""
+
+
 class TargetStatus(StatusModel, frozen=True, kw_only=True):
     """Reports the state of one bundle on one cluster."""
 
@@ -202,3 +248,4 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     taken_back: Annotated[
         bool, doc("Another driver took it, and keeps it until a take-over is requested.")
     ] = False
+    hold: Annotated[TargetHold | None, doc("Reports its part in the Bundle's rollback.")] = None
