@@ -49,6 +49,8 @@ class Settings:
     default_service_account: str | None = None
     allow_exec: bool = False
     allow_files: bool = False
+    separate_approvers: bool = False
+    """Whether only Approvals count, and not the annotation that any editor can set."""
     providers: Mapping[str, KubeconfigSection] = field(default_factory=dict, repr=False)
     workers: int = 16
     definitions: ClusterDefSettings = field(default_factory=ClusterDefSettings)

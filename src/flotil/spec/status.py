@@ -9,6 +9,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 
 from flotil.spec.base import doc
+from flotil.spec.plan_summary import PlanSummary
 
 TargetPhase: TypeAlias = Literal[
     "Pending",
@@ -65,7 +66,7 @@ class ClusterCounts(StatusModel, frozen=True, kw_only=True):
 class PendingApproval(StatusModel, frozen=True, kw_only=True):
     """Describes an action that is waiting for approval."""
 
-    token: Annotated[str, doc("Set the annotation flotil.dev/approve to this value to allow it.")]
+    token: Annotated[str, doc("Give this to `flotil approve` to allow it.")]
     action: Annotated[str, doc("Describes what would be allowed.")]
 
 
@@ -114,6 +115,7 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     awaiting: Annotated[tuple[PendingApproval, ...], doc("Lists what needs approval.")] = ()
     approved: Annotated[tuple[str, ...], doc("Lists the approvals for this revision.")] = ()
     take_over: Annotated[str, doc("Records the last take-over request that was handled.")] = ""
+    reconciled: Annotated[str, doc("Records the last reconcile request that was handled.")] = ""
     change: Annotated[ContentChange | None, doc("Describes the last change of content.")] = None
     hold: Annotated[Hold | None, doc("Describes the rollback that is in force.")] = None
     rollbacks: Annotated[
@@ -148,6 +150,7 @@ class ProjectResourceStatus(StatusModel, frozen=True, kw_only=True):
     ] = ()
     awaiting: Annotated[tuple[PendingApproval, ...], doc("Lists what needs approval.")] = ()
     take_over: Annotated[str, doc("Records the last take-over request that was passed on.")] = ""
+    reconciled: Annotated[str, doc("Records the last reconcile request that was handled.")] = ""
 
 
 class ClusterRef(StatusModel, frozen=True, kw_only=True):
@@ -248,4 +251,8 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     taken_back: Annotated[
         bool, doc("Another driver took it, and keeps it until a take-over is requested.")
     ] = False
+    reconciled: Annotated[str, doc("Records the last reconcile request that was handled.")] = ""
+    plans: Annotated[
+        tuple[PlanSummary, ...], doc("Shows what the pending approvals would allow.")
+    ] = ()
     hold: Annotated[TargetHold | None, doc("Reports its part in the Bundle's rollback.")] = None

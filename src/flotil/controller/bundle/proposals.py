@@ -24,7 +24,7 @@ _DEFAULTS = BundleSpec()
 _NOT_CONTENT = {
     *("sources", "decryption", "vars", "substitute", "overrides", "labels", "depends_on"),
     *("clusters", "rollout", "suspend", "interval", "timeout", "wait_timeout", "drift"),
-    *("service_account_name", "deletion_policy"),
+    *("service_account_name", "deletion_policy", "revision_history_limit"),
 }
 
 

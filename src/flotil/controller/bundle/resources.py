@@ -51,7 +51,10 @@ HOLDER_PAUSED = "HolderPaused"
 """The reason of a target whose cluster is paused under another registration."""
 
 # These fields do not affect the content, so they take effect at once and make no new revision.
-_CONTROLS = ("interval", "timeout", "waitTimeout", "drift", "clusters", "rollout")
+_CONTROLS = (
+    *("interval", "timeout", "waitTimeout", "drift", "clusters", "rollout"),
+    "revisionHistoryLimit",
+)
 _SAFEGUARDS = ("suspend", "serviceAccountName", "deletionPolicy")
 _FOR_REMOVAL = ("namespace", "deleteData", "noHooks")
 
@@ -102,7 +105,7 @@ class BundleResource:
     @property
     def has_stages(self) -> bool:
         """Whether changes need the leader's admission. Without stages they wait for nothing."""
-        return self.spec.rollout is not None
+        return bool(self.spec.stages)
 
     @property
     def has_departed(self) -> bool:
