@@ -1,7 +1,7 @@
 """Read another tool's settings, so that each one that is not consumed becomes a finding."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from flotil.errors import InputError
 from flotil.manifests import Json, Origin
