@@ -61,6 +61,7 @@ class ClusterCounts(StatusModel, frozen=True, kw_only=True):
     paused: Annotated[int, doc("These have a paused registration.")] = 0
     skipped: Annotated[int, doc("These are second registrations of a cluster that has it.")] = 0
     deselected: Annotated[int, doc("These still have it, but are no longer selected.")] = 0
+    rolled_back: Annotated[int, doc("These have returned to an earlier revision.")] = 0
 
 
 class PendingApproval(StatusModel, frozen=True, kw_only=True):
@@ -71,11 +72,13 @@ class PendingApproval(StatusModel, frozen=True, kw_only=True):
 
 
 class ContentChange(StatusModel, frozen=True, kw_only=True):
-    """Says where a change of content came from."""
+    """Says when a cluster's content changed, which tells the clusters that took one change."""
 
-    revision: Annotated[str, doc("It first appeared at this revision of the Bundle.")]
-    time: Annotated[str, doc("It first appeared at this time.")]
+    previous: Annotated[str, doc("The earlier content was last ready at this revision.")] = ""
+    revision: Annotated[str, doc("The new content was admitted at this revision.")]
+    time: Annotated[str, doc("It was admitted at this time.")] = ""
     commit: Annotated[str, doc("This commit of the Bundle's Project brought it, if one did.")] = ""
+    cluster: Annotated[str, doc("This cluster's labels or variables brought it, if so.")] = ""
 
 
 class Hold(StatusModel, frozen=True, kw_only=True):
@@ -84,6 +87,7 @@ class Hold(StatusModel, frozen=True, kw_only=True):
     id: Annotated[str, doc("Set the annotation flotil.dev/resume to this value to end it.")]
     revision: Annotated[str, doc("The rollout of this revision was stopped.")]
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
+    change: Annotated[ContentChange | None, doc("The clusters that took this go back.")] = None
     to: Annotated[int, doc("Clusters return to this record. 0 means the last good one.")] = 0
     since: Annotated[str, doc("It began at this time.")] = ""
     user: Annotated[str, doc("Names who asked for it. It is blank for an automatic one.")] = ""
@@ -186,6 +190,7 @@ class Proposal(StatusModel, frozen=True, kw_only=True):
     content: Annotated[str, doc("Holds a keyed digest of the content.")] = ""
     inputs: Annotated[str, doc("Holds a keyed digest of its labels, variables and exports.")] = ""
     registration: Annotated[str, doc("Holds a keyed digest of the last labels and variables.")] = ""
+    stable: Annotated[str, doc("Digests the content without its random values, if any.")] = ""
     commit: Annotated[str, doc("It was rendered from this commit of the Bundle's Project.")] = ""
 
 
@@ -218,6 +223,23 @@ class TargetHold(StatusModel, frozen=True, kw_only=True):
     record: Annotated[int, doc("It returns to this record of its history.")] = 0
     restored: Annotated[str, doc("Names the revision of that record.")] = ""
     message: Annotated[str, doc("Says why it cannot return, if it cannot.")] = ""
+    rejected: Annotated[str, doc("Holds a keyed digest of the content that is held off.")] = ""
+    registration: Annotated[str, doc("Holds a keyed digest of its labels and variables.")] = ""
+    compared: Annotated[str, doc("This revision and commit were last compared with it.")] = ""
+    newest: Annotated[
+        Literal["Same", "Changed", "Unknown"], doc("Gives the result. Changed ends the hold.")
+    ] = "Same"
+
+
+class PinnedContent(StatusModel, frozen=True, kw_only=True):
+    """Identifies content that became ready on a cluster. No other is applied from its history."""
+
+    content: Annotated[str, doc("Holds a keyed digest of the content.")]
+    revision: Annotated[str, doc("It was last ready at this revision.")]
+    record: Annotated[int, doc("This history record stores its manifests. 0 means none.")] = 0
+    name: Annotated[str, doc("Gives the revision's name in the history.")] = ""
+    commit: Annotated[str, doc("Gives its Git commit.")] = ""
+    undone: Annotated[bool, doc("The cluster has been rolled back from it.")] = False
 
 
 class TargetStatus(StatusModel, frozen=True, kw_only=True):
@@ -255,4 +277,9 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     plans: Annotated[
         tuple[PlanSummary, ...], doc("Shows what the pending approvals would allow.")
     ] = ()
+    change: Annotated[ContentChange | None, doc("Says when its content last changed.")] = None
+    pinned: Annotated[
+        tuple[PinnedContent, ...], doc("Lists the contents that it can return to, newest first.")
+    ] = ()
+    content_failed: Annotated[bool, doc("An apply or a check of its content has failed.")] = False
     hold: Annotated[TargetHold | None, doc("Reports its part in the Bundle's rollback.")] = None
