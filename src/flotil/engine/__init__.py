@@ -11,6 +11,8 @@ from flotil.engine.apply.normalize import normalize
 from flotil.engine.apply.rejections import webhook_is_down
 from flotil.engine.depends_on import DependencyError, ExportNow, export_as_text
 from flotil.engine.guard import DeleteGate, DeleteRefusedError
+from flotil.engine.history.reader import records_of
+from flotil.engine.history.records import HistoryRecord, RecordedError
 from flotil.engine.hooks.annotations import has_hook_annotation
 from flotil.engine.inventory.entries import Entries, InventoryEntry
 from flotil.engine.inventory.projects import find_departed
@@ -136,6 +138,7 @@ __all__ = [
     "ExportNow",
     "Failed",
     "FieldChange",
+    "HistoryRecord",
     "ImmutableFieldError",
     "Inventory",
     "InventoryEntry",
@@ -163,6 +166,7 @@ __all__ = [
     "Queued",
     "Ready",
     "Reconcile",
+    "RecordedError",
     "Released",
     "Rendered",
     "Renderer",
@@ -207,6 +211,7 @@ __all__ = [
     "owners_of",
     "protection",
     "read_settings",
+    "records_of",
     "removal_needs_consent",
     "render_bundle",
     "render_offline",

@@ -57,6 +57,9 @@ class Options:
     """For DESTROY: this wins over the Bundle's `deletionPolicy` and over the stored one."""
     only: tuple[str, ...] | None = None
     """For RELEASE: release only these objects, each given as KIND/NAME."""
+    message: str = ""
+    """Why the change is made. It is kept in the run's history record."""
+    rollback_on_failure: bool | None = None
 
     def __post_init__(self) -> None:
         for name, seconds in (("timeout", self.timeout), ("wait timeout", self.wait_timeout)):
@@ -111,6 +114,12 @@ class Request:
     """
     lock_seen: ObservedLock | None = None
     """When the caller first saw the lock held. The wait for it to expire counts from then."""
+    approvals: tuple[str, ...] = ()
+    """The approvals that let this run start, as its history record is to name them."""
+    requested_by: str = ""
+    """Who asked a controller for this run."""
+    stage: int = 0
+    """How many stages of the rollout came before this cluster's."""
 
     @property
     def name(self) -> str:

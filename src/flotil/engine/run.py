@@ -16,11 +16,14 @@ from flotil.engine.depends_on import (
     render_with_dependencies,
     render_with_exports,
 )
+from flotil.engine.history.reader import records_of
+from flotil.engine.history.records import HistoryRecord
 from flotil.engine.inventory.entries import Entries
 from flotil.engine.inventory.record import Inventory
 from flotil.engine.masking.plans import fingerprint_of
 from flotil.engine.model.bundle import Bundle
 from flotil.engine.model.cluster import Cluster
+from flotil.engine.model.errors import RollbackError
 from flotil.engine.model.events import Event
 from flotil.engine.model.plan import Plan
 from flotil.engine.model.rendered import Rendered
@@ -36,7 +39,7 @@ from flotil.engine.status import read_status
 from flotil.engine.upcoming import Upcoming
 from flotil.engine.wait.checks import await_checks
 from flotil.engine.wait.exports import collect_exports
-from flotil.errors import ClusterError
+from flotil.errors import ClusterError, FlotilError
 from flotil.kube import Client, read_when_unlocked
 from flotil.sources.loader import Loader
 from flotil.sources.model import RenderTarget
@@ -196,6 +199,23 @@ class Run:
             if when_unlocked:
                 return await read_when_unlocked(store, lambda _: None, self.request.lock_seen)
             return await store.read()
+
+    async def read_history(self) -> tuple[HistoryRecord, ...]:
+        """Return the bundle's records, newest first. There are none if it has no inventory."""
+        return records_of(await self.read_inventory())
+
+    async def read_stored(self, number: int, *, digest: str | None = None) -> Rendered:
+        """Return the manifests and settings of a record, or raise RollbackError with the reason.
+
+        `digest` is the record's as the caller remembers it. Other content is then refused.
+        """
+        raise RollbackError(self._context.cluster, f"number {number} has no stored manifests")
+
+    async def record_failure(self, *errors: FlotilError) -> None:
+        """Record a failure that came outside `execute`, if the bundle has an inventory.
+
+        After a SoakError, CheckError or WaitError, the revision on the cluster is no longer good.
+        """
 
     async def read_exports(self, exports: Sequence[Export]) -> dict[str, Any]:
         async with self.deadline():

@@ -33,6 +33,7 @@ class InventoryEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tr
     has_delete_patch: bool = msgspec.field(default=False, name="hooks")
     adopted: bool = False
     borrowed: bool = False
+    received: bool = False
     undeclared: bool = False
     from_crds: bool | None = None
     uid: str = ""

@@ -37,6 +37,8 @@ class ReleaseRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """The operation whose hooks are due until an apply succeeds: install, upgrade or none."""
     digest: str = ""
     """A digest of its content, unless that may cover a secret."""
+    latest: int = 0
+    """Helm's number for the last rollback, if that is above `revision`."""
 
 
 @dataclass(slots=True)

@@ -1,0 +1,1 @@
+"""A bundle's history on one cluster: its records, its stored manifests, and going back."""
