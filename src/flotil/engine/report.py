@@ -37,6 +37,7 @@ class RunReporter:
         self._hooks: set[ObjectRef] = set()
         self._other_clusters: list[RunReporter] = []
         self._progress: set[str] = set()
+        self._revision, self._commit, self._dirty = "", "", False
 
     def for_cluster(self, cluster: str) -> "RunReporter":
         """Return a reporter for another cluster, which shares this one's errors and result."""
@@ -55,6 +56,7 @@ class RunReporter:
 
     def planned(self, plan: Plan, seen: Mapping[tuple[str, ObjectRef], Json | None]) -> None:
         """Start tracking a plan's objects. `seen` has their metadata, by cluster and reference."""
+        self._revision, self._commit, self._dirty = plan.revision, plan.commit, plan.dirty
         for report in (self, *self._other_clusters):
             here = "" if report is self else report._cluster
             report.statuses = {
@@ -176,6 +178,9 @@ class RunReporter:
             exports=self.exports,
             masked_exports=masker.mask_data(self.exports),
             seconds=time.monotonic() - self._started,
+            revision=self._revision,
+            commit=self._commit,
+            dirty=self._dirty,
         )
 
     def _emit_reason(self, event: Callable[..., events.Event], ref: ObjectRef, reason: str) -> None:

@@ -70,6 +70,8 @@ def plan_data(plan: engine.Plan) -> Json:
         "bundle": {"name": plan.bundle, "namespace": plan.namespace},
         "plan": {
             **_revisions(plan.revision, plan.sources),
+            **commit_data(plan.commit, plan.dirty),
+            **rollback_data(plan.rollback),
             "hasChanges": plan.has_changes,
             "clientSide": plan.client_side,
             "counts": {action.value: len(plan.select(action)) for action in Action},
@@ -83,6 +85,9 @@ def result_data(result: engine.Result) -> Json:
     return {
         "bundle": {"name": result.bundle, "namespace": result.namespace},
         "result": {
+            "revision": result.revision or None,
+            **commit_data(result.commit, result.dirty),
+            **rollback_data(result.rollback),
             "seconds": round(result.seconds, 3),
             "counts": {
                 "created": stats.created,
@@ -188,6 +193,27 @@ def _revisions(revision: str, sources: Sequence[SourceRevision]) -> Json:
     return {
         "revision": revision or None,
         "sources": [{"source": each.source, "revision": each.revision} for each in sources],
+    }
+
+
+def commit_data(commit: str, dirty: bool) -> Json:
+    return {"commit": commit or None, "dirty": dirty}
+
+
+def rollback_data(rollback: engine.Rollback | None) -> Json:
+    if rollback is None:
+        return {}
+    return {
+        "rollback": {
+            "to": rollback.to or None,
+            "revision": rollback.revision or None,
+            "commit": rollback.commit or None,
+            "undone": rollback.undone or None,
+            "automatic": rollback.automatic,
+            "ok": rollback.ok,
+            "reason": rollback.reason or None,
+            "errors": [_error(error, None, None) for error in rollback.errors],
+        }
     }
 
 

@@ -85,6 +85,8 @@ class RenderTarget:
     labels: Mapping[str, str] = field(default_factory=dict)
     vars: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The variables that override the Bundle's: the cluster's own, and then those of --var."""
+    run_vars: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those of `vars` that the run gives to every cluster, and that so count for the revision."""
     client: Client | None = None
     config: Config | None = None
     substitute: Callable[[Any, str], Any] | None = field(default=None, repr=False, compare=False)

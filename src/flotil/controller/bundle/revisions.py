@@ -1,7 +1,9 @@
-"""Name a Bundle's revisions, and the approval tokens that are valid for only one revision.
+"""Identify a Bundle's rollouts, and make the approval tokens that are valid for only one.
 
-A revision is a number and a digest of the spec and the sources' revisions. The number keeps old
-results and approvals from counting again when the same content comes back.
+A rollout's ID is a number and a keyed digest of the spec and the sources' revisions. The number
+keeps old results and approvals from counting again when the same content comes back. Every gate
+goes by this ID and by each cluster's proposal. The revision's name, which the clusters' renders
+give as they do anywhere else, is only shown.
 """
 
 import hashlib
@@ -23,11 +25,16 @@ def digest(*parts: object) -> str:
 
 def next_revision(bundle: BundleResource, sources: tuple[SourceStatus, ...]) -> str:
     """Return the revision for these sources, which is the current one if nothing changed."""
-    number, _, present = bundle.status.revision.partition("-")
-    wanted = _digest_of(bundle, sources)
-    if present == wanted:
-        return bundle.status.revision
-    return f"{int(number) + 1 if number.isdecimal() and len(number) < 18 else 1}-{wanted}"
+    current = bundle.status.revision
+    if matches_spec(bundle, current, sources):
+        return current
+    return renewed(f"{current.partition('-')[0]}-{_digest_of(bundle, sources)}")
+
+
+def renewed(revision: str) -> str:
+    """Return the ID for another rollout of the same input, for which no approval or soak counts."""
+    number, _, rest = revision.partition("-")
+    return f"{int(number) + 1 if number.isdecimal() and len(number) < 18 else 1}-{rest}"
 
 
 def is_published(bundle: BundleResource) -> bool:

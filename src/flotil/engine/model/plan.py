@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from flotil.engine.model.errors import BundleError
+from flotil.engine.model.rollback import Rollback
 from flotil.manifests import ObjectRef
 from flotil.sources.model import SourceRevision
 from flotil.util.fingerprint import Fingerprint
@@ -87,7 +88,12 @@ class Plan:
     errors: tuple[BundleError, ...] = ()
     warnings: tuple[str, ...] = ()
     revision: str = ""
+    commit: str = ""
+    """The Git commit of the sources. That of local paths is looked up only if there are changes."""
+    dirty: bool = False
     sources: tuple[SourceRevision, ...] = ()
+    rollback: Rollback | None = None
+    """What a rollback would return to."""
     digest: str = field(default="", compare=False)
     """Give it to `apply` as `expect`, to apply this plan and no other."""
     approval: str = ""

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from flotil.engine.model.rollback import Rollback
 from flotil.manifests import Manifest
 from flotil.sources.model import GeneratedRecord, Omissions, ReleaseId, ReleaseState, SourceRevision
+from flotil.sources.work_tree import WorkTree
+from flotil.spec import BundleSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +33,14 @@ class Rendered:
 
     manifests: list[Manifest] = field(default_factory=list, repr=False)
     revision: str = ""
-    """A digest of the objects before `values` substitution and overrides, without secrets."""
+    """The name of this content. It covers no secret, and no cluster's own variables or overrides."""
     sources: tuple[SourceRevision, ...] = ()
     commit: str = ""
     """The Git commit that the sources were read at, in full, or "" if none is in a repository."""
     dirty: bool = False
-    """Whether a local file that was read differs from that commit."""
+    """Whether the local tree that was read differs from that commit."""
+    work_tree: WorkTree | None = field(default=None, repr=False, compare=False)
+    """The local paths, until `with_commit` has asked Git about them."""
     secrets: frozenset[str] = field(default=frozenset(), repr=False)
     warnings: tuple[str, ...] = ()
     omissions: Omissions = field(default_factory=Omissions)
@@ -43,3 +48,7 @@ class Rendered:
     releases: tuple[Release, ...] = ()
     variables: frozenset[str] = frozenset()
     """The names of the variables that the sources and overrides use."""
+    rollback: Rollback | None = None
+    """Set if these are stored manifests that the run goes back to."""
+    spec: BundleSpec | None = field(default=None, repr=False)
+    """For a rollback, the settings with which they were applied."""

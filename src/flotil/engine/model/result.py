@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any
 
 from flotil.engine.model.plan import Action
+from flotil.engine.model.rollback import Rollback
 from flotil.errors import ClusterError, FlotilError
 from flotil.manifests import ObjectRef
 
@@ -124,6 +125,12 @@ class Result:
     exports: Mapping[str, Any] = field(default_factory=dict, repr=False)
     masked_exports: Mapping[str, Any] = field(default_factory=dict, repr=False)
     seconds: float = 0.0
+    revision: str = ""
+    """The revision that the run applied, or tried to. `commit` and `dirty` are as in its plan."""
+    commit: str = ""
+    dirty: bool = False
+    rollback: Rollback | None = None
+    """What a rollback returned to, or what was restored after this apply failed."""
 
     @property
     def ok(self) -> bool:
@@ -177,10 +184,11 @@ class Result:
 class CombinedError(ClusterError):
     """Stands for one or more errors, with the message and remedy of the first."""
 
-    def __init__(self, errors: Sequence[FlotilError]) -> None:
+    def __init__(self, errors: Sequence[FlotilError], note: str = "") -> None:
         first, *rest = errors
+        message = f"{first} (and {len(rest)} more)" if rest else str(first)
         super().__init__(
-            f"{first} (and {len(rest)} more)" if rest else str(first),
+            f"{message}; {note}" if note else message,
             remedy=first.suggestions,
             retryable=all(error.retryable for error in errors),
         )
@@ -192,5 +200,6 @@ class RunError(CombinedError):
     code = "run-failed"
 
     def __init__(self, result: Result) -> None:
-        super().__init__(result.errors)
+        rollback = result.rollback
+        super().__init__(result.errors, str(rollback) if rollback and rollback.automatic else "")
         self.result = result
