@@ -71,7 +71,7 @@ async def apply(
         prune_first=as_tuple(prune_first),
     )
     approve = as_tuple(approve)
-    if bundle._spec.rollout or approve or expect is not None:
+    if bundle._spec.stages or approve or expect is not None:
         from flotil.fleet import single_cluster
         from flotil.fleet.request import FleetRequest
 
@@ -126,7 +126,7 @@ async def plan(
         adopt_from=as_tuple(adopt_from),
         prune_first=as_tuple(prune_first),
     )
-    if bundle._spec.rollout:
+    if bundle._spec.stages:
         from flotil.fleet import single_cluster
         from flotil.fleet.request import FleetRequest
 

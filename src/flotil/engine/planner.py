@@ -30,7 +30,7 @@ from flotil.engine.model.errors import (
 )
 from flotil.engine.model.plan import Action, Plan
 from flotil.engine.observe import Observed, observe, observe_desired, read_full_objects
-from flotil.engine.ownership import adoption
+from flotil.engine.ownership import other_tools
 from flotil.engine.ownership.incoming import Incoming, find_incoming
 from flotil.engine.ownership.membership import check_project_change
 from flotil.engine.ownership.object_policy import tolerates_drift
@@ -139,6 +139,10 @@ class _Planner:
         await self._compare(dry_runner, check_creations)
         for step in self._steps.values():
             self._settle_ownership(step)
+        adopted = [s for s in self._steps.values() if s.ownership is Ownership.ADOPTABLE]
+        metas = [step.live or {} for step in adopted if not step.givers]
+        for warning in await other_tools.adoption_warnings(run.client, metas, run.bundle_id):
+            run.report.warn(warning)
         steps = {
             ref: self._steps.get(ref)
             or ApplyStep(desired, Action.SKIP, reason="its policy is ignore")
@@ -273,9 +277,6 @@ class _Planner:
         if step.ownership is Ownership.FOREIGN:
             step.block(error := ownership_error(run, step))
             step.action, step.reason = Action.SKIP, f"it {error.detail}"
-        elif step.ownership is Ownership.ADOPTABLE and not step.givers:
-            for warning in adoption.adoption_warnings(live, run.bundle_id):
-                run.report.warn(warning)
         elif step.ownership is Ownership.AWAITING_OTHER_OWNERS:
             run.report.warn(f"{step.ref} is shared, and {step.reason}")
             owners = owners_of(live)

@@ -21,7 +21,7 @@ from flotil.engine.hooks.annotations import DELETE, UPGRADE, Hook, HookDeletePol
 from flotil.engine.inventory.entries import Entries, InventoryEntry
 from flotil.engine.masking import secret_fields
 from flotil.engine.masking.secret_fields import SecretPath, ValueBlanker
-from flotil.engine.ownership import object_policy
+from flotil.engine.ownership import object_policy, other_tools
 from flotil.engine.ownership.managed_fields import digest
 from flotil.engine.ownership.object_policy import RETAIN, ObjectSettings, read_settings
 from flotil.engine.ownership.owner_labels import BundleId, with_metadata
@@ -392,6 +392,8 @@ def _refuse_unknown_kind(
         error.remedy = RunOption.NO_HOOKS.suggest("That is a delete hook. To skip hooks, {use}.")
     elif elsewhere := [r.api_version for r in served if r.kind == kind]:
         error.remedy = f"The cluster serves {kind} as {' and '.join(elsewhere)}."
+    elif advice := other_tools.import_remedy(group, kind):
+        error.remedy = advice
     elif close := difflib.get_close_matches(kind, [r.kind for r in served if r.group == group], 1):
         error.remedy = f"Did you mean {close[0]}?"
     elif any(ObjectRef.of(other.body) == service for other in manifests):

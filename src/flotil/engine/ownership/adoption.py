@@ -5,13 +5,11 @@ managedFields entries are merged into the bundle's first, and the next apply dro
 lacks. Controllers and manual edits (`kubectl edit`, `rollout restart`) keep their fields.
 """
 
-import shlex
 from collections.abc import Collection, Container
 
 from flotil.engine.ownership.managed_fields import content_fields, fields_of, minus, union
 from flotil.engine.ownership.object_policy import keeps_kubectl_fields, protecting_keys
 from flotil.engine.ownership.owner_labels import (
-    KPT_OWNER,
     LAST_APPLIED,
     OWNER_PREFIX,
     SHARED_CONTENT,
@@ -19,8 +17,8 @@ from flotil.engine.ownership.owner_labels import (
     BundleId,
     owners_of,
 )
-from flotil.engine.ownership.rules import TOOLS, tool_claims
-from flotil.manifests import Json, annotations_of, dig, maps
+from flotil.engine.ownership.rules import TOOLS
+from flotil.manifests import Json, dig, maps
 
 # The server assigns the fields of an object that had no managedFields to this manager.
 UNKNOWN_WRITER = "before-first-apply"
@@ -44,7 +42,6 @@ _DEPLOY_TOOL_MANAGERS = {
     "manifest-deployer-controller",
 }
 _CLAIM_KEYS = {LAST_APPLIED, SHARED_CONTENT, *(k for t in TOOLS for k in (t.key, *t.more_keys))}
-_KUBECTL_ACTS = "`kubectl apply` will still change adopted objects, and with --prune delete them."
 
 
 def superseded_entries(
@@ -127,22 +124,3 @@ def remove_owners_patch(
         }
         for section in ("labels", "annotations")
     }
-
-
-def adoption_warnings(meta: Json, bundle_id: BundleId) -> list[str]:
-    """Warn of each previous owner that would still act on the object after its adoption."""
-    namespace = annotations_of(meta).get("meta.helm.sh/release-namespace", "NAMESPACE")
-    warnings = []
-    for tool, name in tool_claims(meta, bundle_id):
-        caution = tool.caution.format(name=shlex.quote(name), namespace=shlex.quote(namespace))
-        warnings.append(" ".join(filter(None, (tool.name, name, f"{caution}."))))
-    if not warnings and KPT_OWNER not in annotations_of(meta):
-        managers = {entry.get("manager", "") for entry in maps(meta, "managedFields")}
-        if any(manager.startswith("argocd-") for manager in managers):
-            warnings.append(next(f"An {t.name} {t.caution}." for t in TOOLS if "Argo" in t.name))
-        elif managers & {"kubectl", "kubectl-client-side-apply"}:
-            warnings.append(_KUBECTL_ACTS)
-    return warnings + [
-        f"{owner['kind']} {owner['name']} controls an adopted object, which is deleted with it."
-        for owner in maps(meta, "ownerReferences")
-    ]

@@ -14,7 +14,7 @@ from flotil.util.text import join_first
 def check_rollout_request(request: FleetRequest, selection: MemberSelection) -> None:
     """Refuse an argument that names no stage, would do nothing, or would bypass a gate."""
     stages = selection.narrowed_stages
-    declared = stages if request.spec.rollout else ()
+    declared = stages if request.spec.stages else ()
     names = [stage.name for stage in declared if stage.name != REST_STAGE]
     for name in request.approve:
         if name not in names:
