@@ -43,6 +43,10 @@ class BundleSummary:
     objects: int
     updated: str
     locked_by: str = ""
+    revision: str = ""
+    """It is empty, like `commit`, if the inventory was last written by an earlier release."""
+    commit: str = ""
+    dirty: bool = False
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -52,6 +56,8 @@ class UnfinishedApply:
     state: Literal["failed", "interrupted", "running"]
     """An apply that was killed counts as running until another run takes its lock."""
     revision: str = ""
+    commit: str = ""
+    dirty: bool = False
     sources: tuple[SourceRevision, ...] = ()
     applied: bool = False
     """Whether every declared object was written before it stopped."""
