@@ -13,6 +13,13 @@ from flotil.engine.depends_on import DependencyError, ExportNow, export_as_text
 from flotil.engine.guard import DeleteGate, DeleteRefusedError
 from flotil.engine.history.reader import records_of
 from flotil.engine.history.records import HistoryRecord, RecordedError
+from flotil.engine.history.rollback import (
+    LastChange,
+    calls_for_rollback,
+    last_change,
+    last_good,
+    rollback_target,
+)
 from flotil.engine.hooks.annotations import has_hook_annotation
 from flotil.engine.inventory.entries import Entries, InventoryEntry
 from flotil.engine.inventory.projects import find_departed
@@ -40,6 +47,7 @@ from flotil.engine.model.errors import (
     OwnershipError,
     PlanChangedError,
     PruneError,
+    RollbackError,
     SkipError,
     SoakError,
     WaitError,
@@ -75,6 +83,7 @@ from flotil.engine.model.result import (
     Stats,
     Strategy,
 )
+from flotil.engine.model.rollback import Rollback
 from flotil.engine.model.status import (
     BundleStatus,
     BundleSummary,
@@ -92,7 +101,7 @@ from flotil.engine.queries import explain, list_bundles, render_bundle
 from flotil.engine.read_only import ACCOUNT_WARNING
 from flotil.engine.render.offline import declared_resources, render_offline
 from flotil.engine.render.renderer import Renderer
-from flotil.engine.render.revision import revision_of
+from flotil.engine.render.revision import has_same_sources, revision_of
 from flotil.engine.render.secret_variables import render_with_secrets
 from flotil.engine.render.substitution import VariableNotSetError, check_run_variables
 from flotil.engine.request import Options, Request, Verb, as_tuple
@@ -145,6 +154,7 @@ __all__ = [
     "InventoryError",
     "InventoryStore",
     "Kept",
+    "LastChange",
     "LockError",
     "MassDeleteError",
     "NotRemovedError",
@@ -172,6 +182,8 @@ __all__ = [
     "Renderer",
     "Request",
     "Result",
+    "Rollback",
+    "RollbackError",
     "Run",
     "RunError",
     "SkipError",
@@ -191,6 +203,7 @@ __all__ = [
     "as_tuple",
     "assess_object",
     "awaits_handover",
+    "calls_for_rollback",
     "check_bundle_name",
     "check_namespace",
     "check_run_variables",
@@ -203,8 +216,11 @@ __all__ = [
     "export_as_text",
     "find_departed",
     "has_hook_annotation",
+    "has_same_sources",
     "is_bookkeeping",
     "kinds_called",
+    "last_change",
+    "last_good",
     "list_bundles",
     "nest",
     "normalize",
@@ -217,6 +233,7 @@ __all__ = [
     "render_offline",
     "render_with_secrets",
     "revision_of",
+    "rollback_target",
     "schemas_of",
     "versions_with",
     "webhook_is_down",

@@ -53,6 +53,7 @@ class ChangeSet:
     def deletion_policy(self) -> str | None:
         """The policy to store for `destroy --name`. A controller reads its Bundle's instead."""
         orphans = self.run.spec.deletion_policy == "orphan"
+        orphans |= bool(self.run.rendered.rollback) and self.snapshot.inventory.orphans
         return "orphan" if orphans and not self.run.request.driver.is_controller else None
 
     def idle_hook_entry(self, ref: ObjectRef) -> InventoryEntry | None:

@@ -274,7 +274,11 @@ class _Planner:
             and not (run.bundle_id.has_owner_label(live) or run.options.adopt)
         ):
             step.ownership = Ownership.FOREIGN
-        if step.ownership is Ownership.FOREIGN:
+        if step.ownership is Ownership.FOREIGN and run.rendered.rollback:
+            step.ownership, step.action, step.fields = Ownership.LEFT_ALONE, Action.SKIP, ()
+            step.reason, step.error = f"it {describe_owner(live, run.bundle_id)}", None
+            run.report.warn(f"{step.ref} is not rolled back, because {step.reason}")
+        elif step.ownership is Ownership.FOREIGN:
             step.block(error := ownership_error(run, step))
             step.action, step.reason = Action.SKIP, f"it {error.detail}"
         elif step.ownership is Ownership.AWAITING_OTHER_OWNERS:
@@ -287,13 +291,21 @@ class _Planner:
     async def _check_crds(self, removals: list[RemovalStep]) -> list[BundleError]:
         """Find CRD changes that would lose data.
 
-        These stop the whole run, or an old operator would be started on the newer CRD.
+        These stop the whole run, or an old operator would be started on the newer CRD. A rollback
+        is meant to do that, so it leaves such a CRD as it is.
         """
         pruned = {removal.ref for removal in removals if removal.action is Action.DELETE}
         refusals: list[BundleError] = []
 
         async def check(step: ApplyStep) -> None:
-            if error := await data_loss_error(self._run, step, self._steps, pruned):
+            error = await data_loss_error(self._run, step, self._steps, pruned)
+            # The server itself refuses to drop a version in which objects were stored.
+            cause = error or (step.error if step.error and not step.error.retryable else None)
+            if cause and step.live and self._run.rendered.rollback:
+                step.action, step.fields, step.error, step.blocked = Action.SKIP, (), None, False
+                step.reason = f"the newer CRD stays, because {cause.detail}"
+                self._run.report.warn(f"{step.ref}: {step.reason}")
+            elif error:
                 step.block(error)
                 refusals.append(error)
 
@@ -352,5 +364,8 @@ def as_plan(change_set: ChangeSet) -> Plan:
         warnings=tuple(map(masker.mask, run.report.warnings)),
         revision=run.rendered.revision,
         sources=run.rendered.sources,
+        commit=run.rendered.commit,
+        dirty=run.rendered.dirty,
+        rollback=run.rendered.rollback,
         client_side=run.account.is_read_only,
     )

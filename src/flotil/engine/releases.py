@@ -65,7 +65,8 @@ class _Decision:
 
     @classmethod
     def repeating(cls, release: ReleaseId, record: ReleaseRecord) -> Self:
-        following = ReleaseState(record.revision + 1, upgrade=record.owed != INSTALL)
+        last = max(record.revision, record.latest)
+        following = ReleaseState(last + 1, upgrade=record.owed != INSTALL)
         return cls(release, ReleaseState(record.revision, record.upgrade), [following])
 
     @property

@@ -18,6 +18,7 @@ from flotil.engine.depends_on import (
 )
 from flotil.engine.history.reader import records_of
 from flotil.engine.history.records import HistoryRecord
+from flotil.engine.history.rollback import render_rollback
 from flotil.engine.inventory.entries import Entries
 from flotil.engine.inventory.record import Inventory
 from flotil.engine.masking.plans import fingerprint_of
@@ -153,6 +154,15 @@ class Run:
         releases = self._releases.setdefault(target.cluster, ReleaseTracker(self._context))
         async with self.deadline("reading the sources"):
             return await render_with_exports(partial(releases.render, renderer), target, exported)
+
+    async def render_rollback(
+        self, to: int | None = None, *, digest: str | None = None
+    ) -> Rendered:
+        """Return the stored manifests of the record `to`, or else of the last good revision.
+
+        `preview` and `execute` take them like any render. Raises RollbackError.
+        """
+        return await render_rollback(self, to, digest)
 
     async def read_dependency(self, dependency: Dependency, *, exports: bool) -> dict[str, Any]:
         """Raise DependencyError unless the dependency is ready, and return its exports if asked."""

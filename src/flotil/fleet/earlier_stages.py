@@ -6,7 +6,7 @@ have this same revision, are healthy and have soaked.
 
 from collections.abc import Sequence
 
-from flotil.engine import Run
+from flotil.engine import Run, has_same_sources
 from flotil.fleet.dispatch import Dispatcher
 from flotil.fleet.member_runner import outcome_for, paused_outcome
 from flotil.fleet.model import Outcome, Phase
@@ -23,10 +23,11 @@ async def check_stage_passed(
     async def check(member: Member, run: Run) -> Outcome:
         plan = await run.preview(await quiet.runner.render(member, run))
         inventory, attempt = run.inventory, run.inventory.unfinished
-        if attempt and attempt.errors and attempt.revision == plan.revision:
+        if attempt and attempt.errors and has_same_sources(attempt.revision, plan.revision):
             return outcome_for(member, Phase.FAILED, "the last apply of this revision failed there")
         # Objects that were edited by hand to match show no changes, but they have not soaked.
-        if plan.has_changes or plan.errors or attempt or inventory.revision != plan.revision:
+        is_behind = not has_same_sources(inventory.revision, plan.revision)
+        if plan.has_changes or plan.errors or attempt or is_behind:
             return outcome_for(member, Phase.PENDING, "it does not have this revision")
         if (health := (await run.with_new_deadline().status()).health) is not Health.CURRENT:
             return outcome_for(member, Phase.FAILED, f"its health is {health}")

@@ -142,6 +142,7 @@ def member_target(base: RenderTarget, member: Member, vars: Mapping[str, str]) -
         cluster_type=member.id.type,
         labels=member.labels,
         vars={**member.vars, **vars},
+        run_vars=vars,
     )
 
 

@@ -168,6 +168,7 @@ class BundleRunner(ProjectRunner):
     ) -> Rendered:
         assert self.renderer is not None
         target = member_target(run.render_target, member, {**unset, **(self.request.vars or {})})
+        target = replace(target, run_vars=self.request.vars or {})
         return await run.render_given(self.renderer, target, exported)
 
 

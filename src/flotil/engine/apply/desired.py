@@ -17,7 +17,14 @@ from flotil.engine.apply.mutation import (
 )
 from flotil.engine.apply.normalize import normalize
 from flotil.engine.context import RunContext
-from flotil.engine.hooks.annotations import DELETE, UPGRADE, Hook, HookDeletePolicy
+from flotil.engine.hooks.annotations import (
+    DELETE,
+    UPGRADE,
+    Hook,
+    HookDeletePolicy,
+    runs_only_on_rollback,
+    without_invalid_annotations,
+)
 from flotil.engine.inventory.entries import Entries, InventoryEntry
 from flotil.engine.masking import secret_fields
 from flotil.engine.masking.secret_fields import SecretPath, ValueBlanker
@@ -143,6 +150,9 @@ def resolve_manifests(
         return resource.namespaced if resource else scopes.get(ObjectRef.of(manifest.body)[:2])
 
     placed = set_namespaces(manifests, bundle_id.namespace, is_namespaced)
+    runs_rollback_hooks = bool(run.rendered.rollback) and not run.options.no_hooks
+    if runs_rollback_hooks:
+        placed = list(map(_as_valid_rollback_hook, placed))
     objects, hooks = split_hooks(placed, bundle_id.name)
     everything = [*objects.values(), *(manifest for manifest, _ in hooks)]
     by_ref = objects | {ObjectRef.of(manifest.body): manifest for manifest, _ in hooks}
@@ -172,6 +182,9 @@ def resolve_manifests(
     objects |= {ref: manifest for ref, (manifest, _) in demoted.items()}
     hooks = [(m, hook) for m, hook in hooks if ObjectRef.of(m.body) not in demoted]
     settings = object_policy.read_bundle_settings(objects, [m for m, _ in hooks], rules)
+    for ref in objects.keys() & entries.keys() if run.rendered.rollback else ():
+        if entries[ref].policy == "keep":  # Going back must not take a later protection away.
+            settings[ref] = replace(settings[ref], protected=True)
     ignored = {ref for ref in objects if settings[ref].policy == "ignore"}
     all_hooks = [manifest for manifest, _ in (*hooks, *demoted.values())]
     mutations = _read_mutations(run, objects, all_hooks, ignored, find)
@@ -210,6 +223,13 @@ def resolve_manifests(
         return replace(_resolve(run, manifest, resource, kept, needs, blanker), hook=hook)
 
     return resolved, [each for pair in hooks if not (each := resolve_hook(*pair)).is_ignored]
+
+
+def _as_valid_rollback_hook(manifest: Manifest) -> Manifest:
+    """No apply has checked such a hook, and nobody can correct one that is stored."""
+    if not runs_only_on_rollback(manifest.body["metadata"]):
+        return manifest
+    return Manifest(without_invalid_annotations(manifest.body), manifest.origin)
 
 
 def with_values(

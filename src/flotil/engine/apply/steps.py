@@ -270,6 +270,7 @@ def entry_for(
         has_delete_patch=bool(desired.settings.before_delete),
         from_crds=desired.origin.from_crds if desired.ref.group_kind == kinds.CRD else None,
         adopted=(step.action is Action.ADOPT and not step.givers) or bool(known and known.adopted),
+        received=is_handed_over or bool(known and known.received),
         borrowed=step.borrowed,
         uid=uid,
         outcome=known.outcome if known else "",

@@ -18,7 +18,7 @@ HELM_HOOK = "helm.sh/hook"
 ARGO_HOOK = "argocd.argoproj.io/hook"
 SYNC_WAVE = "argocd.argoproj.io/sync-wave"
 
-INSTALL, UPGRADE, DELETE = "install", "upgrade", "delete"
+INSTALL, UPGRADE, ROLLBACK, DELETE = "install", "upgrade", "rollback", "delete"
 _HELM_WEIGHT = f"{HELM_HOOK}-weight"
 _WEIGHTS = SYNC_WAVE, _HELM_WEIGHT
 _OVERRIDE_HINT = "In a chart that is not yours, correct it with an override."
@@ -56,6 +56,11 @@ _EVENTS: dict[str, dict[str, tuple[HookPhase, tuple[str, ...]] | None]] = {
         **{f"post-{verb}": (HookPhase.POST, (verb,)) for verb in (*_SYNCS, DELETE)},
         **dict.fromkeys(("pre-rollback", "post-rollback", "test", "test-success", "test-failure")),
     },
+}
+# Argo CD runs no hook when it rolls back, so only Helm has these.
+_ROLLBACK_EVENTS = {
+    "pre-rollback": (HookPhase.PRE, (ROLLBACK,)),
+    "post-rollback": (HookPhase.POST, (ROLLBACK,)),
 }
 _DELETE_POLICIES = {
     f"{ARGO_HOOK}-delete-policy": ("BeforeHookCreation", "HookSucceeded", "HookFailed"),
@@ -116,8 +121,18 @@ def is_skipped(meta: Json) -> bool:
     return ARGO_HOOK in annotations_of(meta) and _values(meta, ARGO_HOOK) == ["Skip"]
 
 
-def read_hook(manifest: Manifest) -> Hook | None:
-    """Return None for an ordinary object. A typo is an error, or the hook would run wrongly."""
+def runs_only_on_rollback(meta: Json) -> bool:
+    words = [] if _values(meta, ARGO_HOOK) else _values(meta, HELM_HOOK)
+    return any(word in _ROLLBACK_EVENTS for word in words) and not any(
+        map(_EVENTS[HELM_HOOK].get, words)
+    )
+
+
+def read_hook(manifest: Manifest, *, rollback: bool = False) -> Hook | None:
+    """Return None for an ordinary object. A typo is an error, or the hook would run wrongly.
+
+    Rollback events count only in a `rollback`, so that other runs leave such hooks out.
+    """
     meta = manifest.body["metadata"]
     key = ARGO_HOOK if _values(meta, ARGO_HOOK) else HELM_HOOK
     # Helm 2 installed CRDs with a hook. Argo CD treats those as ordinary objects.
@@ -129,7 +144,7 @@ def read_hook(manifest: Manifest) -> Hook | None:
         if word not in _EVENTS[key]:
             message = f"{manifest.origin}: annotation {key} names an unknown hook"
             raise InputError(message, remedy=suggest(word, _EVENTS[key]))
-        if found := _EVENTS[key][word]:
+        if found := _EVENTS[key][word] or (rollback and _ROLLBACK_EVENTS.get(word)):
             events |= {(operation, found[0]): word for operation in found[1]}
     if not events:
         return Hook(events={}, argo=key == ARGO_HOOK, weight=0, cleanup=frozenset())

@@ -20,6 +20,7 @@ from flotil.engine.hooks import resume
 from flotil.engine.hooks.annotations import (
     DELETE,
     INSTALL,
+    ROLLBACK,
     UPGRADE,
     Hook,
     HookDeletePolicy,
@@ -29,7 +30,7 @@ from flotil.engine.hooks.annotations import (
     without_invalid_annotations,
 )
 from flotil.engine.hooks.changes import has_changed, is_installed, upgrade_hooks
-from flotil.engine.hooks.releases import releases_to_store
+from flotil.engine.hooks.releases import releases_after_rollback, releases_to_store
 from flotil.engine.hooks.store import HookStore, PendingHooks, generated_to_store
 from flotil.engine.inventory.record import ReleaseRecord
 from flotil.engine.model.errors import ApplyError, InventoryError, ObjectError, OwnershipError
@@ -187,13 +188,15 @@ async def plan_hooks(
         if not pending.is_recorded or (is_whole and releases):
             plan.forget()
     else:
-        for desired in declared:
+        for desired in () if run.rendered.rollback else declared:
             _check_annotations(desired)
         writes = any(step.writes for step in steps.values())
         is_first = not (pending.is_recorded or is_installed(run, snapshot, steps))
         records, private = releases_to_store(
             run.rendered.releases, snapshot, writes=writes, is_first=is_first
         )
+        if run.rendered.rollback:
+            records = releases_after_rollback(run.rendered.releases, snapshot, records)
         plan = await _plan_pending_hooks(run, snapshot, declared, steps, pending, records)
         generated = generated_to_store(run, snapshot.hooks, writes=writes)
         plan.hook_store = replace(
@@ -236,7 +239,7 @@ async def _plan_pending_hooks(
     pending: PendingHooks,
     releases: dict[str, ReleaseRecord],
 ) -> HookPlan:
-    """Decide whether an apply is an install, an upgrade or neither, and what it must store."""
+    """Decide which operation an apply is, if any, and what it must store."""
     everything = [*declared, *(step.desired for step in steps.values())]
     on_delete = [(str(d.origin), _to_store(d, snapshot.hooks)) for d in everything if _on_delete(d)]
     keys = (each.id.key for each in run.rendered.releases)
@@ -250,7 +253,15 @@ async def _plan_pending_hooks(
     hook_store = HookStore(manifests=on_delete, digests=sorted(map(resume.private_digest, secret)))
 
     operation_due = pending.operation_due
-    if not operation_due and not pending.is_recorded and not is_installed(run, snapshot, steps):
+    attempt = digest(sorted(each.digest for each in everything))
+    if run.rendered.rollback:
+        if (operation_due, pending.attempt) != (ROLLBACK, attempt):
+            pending = replace(pending, ran=())
+        if operation_due or any(owed.values()) or await has_changed(run, snapshot, declared, steps):
+            operation_due = ROLLBACK
+    elif operation_due == ROLLBACK:  # An apply takes the place of an unfinished rollback.
+        operation_due, pending = UPGRADE, replace(pending, ran=())
+    elif not operation_due and not pending.is_recorded and not is_installed(run, snapshot, steps):
         operation_due = INSTALL
     elif not operation_due and (
         any(owed.values()) or await has_changed(run, snapshot, declared, steps)
@@ -264,7 +275,6 @@ async def _plan_pending_hooks(
     )
     plan = replace(plan, pending_hooks=pending, hook_store=hook_store, declared=declared)
     if operation_due:
-        attempt = digest(sorted(each.digest for each in everything))
         due = [d for d in declared if d.hook and d.hook.runs_on(plan.operation_for(d))]
         private = sorted(resume.private_digest(each) for each in due if each.has_secrets)
         plan.pending_hooks = replace(pending, attempt=attempt)

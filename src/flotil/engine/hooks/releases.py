@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flotil.engine.hooks.annotations import INSTALL, UPGRADE
+from flotil.engine.hooks.annotations import INSTALL, ROLLBACK, UPGRADE
 from flotil.engine.hooks.store import HookStore, PendingHooks
 from flotil.engine.inventory.record import ReleaseRecord
 from flotil.engine.model.rendered import Release
@@ -53,10 +53,44 @@ def releases_to_store(
         else:
             owed = old.owed
         public = "" if release.is_private else digest
-        records[key] = ReleaseRecord(revision=revision, upgrade=upgrade, owed=owed, digest=public)
+        records[key] = ReleaseRecord(
+            revision=revision,
+            upgrade=upgrade,
+            owed=UPGRADE if owed == ROLLBACK else owed,
+            digest=public,
+            latest=old.latest if old and old.latest > revision else 0,
+        )
         if release.is_private and digest:
             private.releases[key] = digest
         private.inputs.update(release.inputs)
     if writes or any(each.owed for each in records.values()):
         return stored | records, private
     return stored, snapshot.hooks
+
+
+def releases_after_rollback(
+    releases: Iterable[Release], snapshot: ClusterSnapshot, records: dict[str, ReleaseRecord]
+) -> dict[str, ReleaseRecord]:
+    """Return the `records` with a rollback due for each release that is not as it was stored.
+
+    As in Helm, the manifests keep the revision that they were rendered at, and the rollback itself
+    takes the next number, which the following upgrade counts on from.
+    """
+    stored, records = snapshot.inventory.releases, dict(records)
+    for release in releases:
+        key, (revision, upgrade) = release.id.key, release.state
+        old = stored.get(key)
+        known = (old and old.digest) or snapshot.hooks.releases.get(key)
+        is_same = not (known and release.digest) or known == release.digest
+        if old and old.revision == revision and is_same and old.owed in ("", ROLLBACK):
+            owed, latest = old.owed, old.latest
+        else:
+            owed, latest = (
+                ROLLBACK,
+                max(revision, *((old.revision, old.latest) if old else [0])) + 1,
+            )
+        digest = "" if release.is_private else release.digest
+        records[key] = ReleaseRecord(
+            revision=revision, upgrade=upgrade, owed=owed, digest=digest, latest=latest
+        )
+    return records

@@ -67,7 +67,7 @@ class PendingHooks:
 
     is_recorded: bool = False
     operation_due: str = ""
-    """The operation whose hooks the next apply runs: install, upgrade or none."""
+    """The operation whose hooks the next apply runs: install, upgrade, rollback or none."""
     digests: tuple[str, ...] = ()
     delete_hooks: bool = False
     """Whether delete hooks have been written to the Secret."""
@@ -207,7 +207,8 @@ def generated_to_store(
     for record in run.rendered.generated:
         other = stored.get(record.inputs)
         values = other.values if other and other.looked_up == record.looked_up else {}
-        if any(values.get(key, value) != value for key, value in record.values.items()):
+        differs = any(values.get(key, value) != value for key, value in record.values.items())
+        if differs and not run.rendered.rollback:
             message = (
                 "another apply has stored the values that a chart generates, and this one would "
                 "replace them"

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from flotil.engine.apply.desired import DesiredObject
 from flotil.engine.apply.steps import ApplyStep
 from flotil.engine.context import RunContext
+from flotil.engine.hooks.annotations import runs_only_on_rollback
 from flotil.engine.hooks.planner import HookPlan
 from flotil.engine.model import references
 from flotil.engine.model.plan import Action
@@ -81,6 +82,10 @@ async def plan_removals(
     for removal in listed.values():
         await _load_live(removal, snapshot, observed)
     await outgoing.hold(listed.values())
+    for removal in listed.values() if run.rendered.rollback else ():
+        # The revision that is undone did not create it, and no other bundle would do so again.
+        if removal.entry.adopted or removal.entry.received:
+            removal.needed = removal.needed or "it existed before this bundle took it over"
     policy.spare_retained(listed.values())
 
     async def decide(removal: RemovalStep) -> None:
@@ -138,8 +143,12 @@ async def _load_live(removal: RemovalStep, snapshot: ClusterSnapshot, observed: 
 
 def _protecting_policy(run: RunContext, ref: ObjectRef, live: Json | ApiError) -> str | None:
     """A rule can add protection to an object that has left the manifests, but never remove it."""
-    policy = policy_by_rule(ref, live, run.spec.objects) if isinstance(live, dict) else None
-    return None if policy in DELETABLE else policy
+    # In a rollback, the rules of the Bundle that was given count beside the stored ones.
+    for spec in (run.spec, run.request.spec) if run.rendered.rollback else (run.spec,):
+        policy = policy_by_rule(ref, live, spec.objects) if isinstance(live, dict) else None
+        if policy and policy not in DELETABLE:
+            return policy
+    return None
 
 
 def _kept_until_destroy(
@@ -155,6 +164,7 @@ def _kept_until_destroy(
         for ref, entry in snapshot.entries.items()
         if ref in withheld
         or (entry.hook and ref.group_kind not in kinds.RUN_ONCE and entry.outcome != "failed")
+        or (entry.hook and _is_left_by_rollback(observed.get(ref)))
         if ref in observed and not _protecting_policy(run, ref, observed[ref])
     }
     for ref in kept - withheld:
@@ -162,6 +172,11 @@ def _kept_until_destroy(
             kept.remove(ref)  # Another bundle has taken it.
     first = {references.find(text, kept, snapshot.discovery) for text in run.options.prune_first}
     return kept - first
+
+
+def _is_left_by_rollback(live: Json | ApiError | None) -> bool:
+    """No apply declares a rollback hook, and pruning its object would count as a change."""
+    return isinstance(live, dict) and runs_only_on_rollback(live)
 
 
 def _candidates(
