@@ -144,7 +144,7 @@ async def test_a_secret_source_makes_revisions_that_say_nothing_of_its_values(wo
             await publish(password)
             status = await shop.until(number=number)
             revisions.append(
-                (status["revision"].partition("-")[2], status["sources"][0]["revision"])
+                (status["rolloutId"].partition("-")[2], status["sources"][0]["revision"])
             )
             live = await world.one.get(objects.secret("login"))
             assert live["data"]["password"] == builders.b64(password)

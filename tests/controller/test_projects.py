@@ -43,14 +43,14 @@ async def test_a_commit_touches_only_what_it_changes(world, git):
         # The Fleet file's label does not exist for a Bundle outside the project.
         await (await world.bundle("other", C, **prod)).until("NoClusters")
 
-        before = (await world.app("infra").status())["revision"]
+        before = (await world.app("infra").status())["rolloutId"]
         async with world.requests(world.two) as requests:
             await platform.push(
                 app("shop", settings("2", "b"), **prod, dependsOn=[{"name": "infra"}])
             )
             assert await version_on(world.one, "b") == "2"
             assert writes(requests()) == []
-        assert (await world.app("infra").status())["revision"] == before
+        assert (await world.app("infra").status())["rolloutId"] == before
         assert git.fetches() == 2
 
 
@@ -332,7 +332,7 @@ async def test_an_approval_outlasts_a_commit_that_cannot_be_rendered_offline(wor
         assert (await world.hub.get(world.app("held").manifest))["spec"]["project"]["unrendered"]
         await push({"README.md": "one"})
         assert await platform.asked() == first
-        assert (await world.app("free").status())["revision"].startswith("1-")
+        assert (await world.app("free").status())["rolloutId"].startswith("1-")
 
         await push(template("2"))
         token = await platform.asked(other_than=first)

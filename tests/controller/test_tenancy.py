@@ -237,7 +237,7 @@ async def test_a_tenant_gains_nothing_by_editing_targets_or_status(world):
     await world.hub.create(binding)
     async with world.controller():
         shop = await world.bundle("shop", settings("1"))
-        revision = (await shop.until())["revision"]
+        revision = (await shop.until())["rolloutId"]
         own = (await shop.targets())["one"]["metadata"]["name"]
         theirs = ClusterRef(type="argocd", namespace=other, name="theirs")
         order = TargetSpec(bundle="shop", cluster=theirs, action="Deploy", revision=revision)

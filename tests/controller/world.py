@@ -192,13 +192,13 @@ class HostedApp:
         return status | {"reason": ready["reason"], "message": ready["message"]}
 
     async def until(self, reason="Ready", *, seconds=180, number=None, saying="", **fields):
-        """`number` is that of the revision."""
+        """`number` is that of the rollout."""
 
         async def reached():
             status = await self.status()
             return (
                 ({"reason": reason} | fields).items() <= status.items()
-                and (number is None or status.get("revision", "").startswith(f"{number}-"))
+                and (number is None or status.get("rolloutId", "").startswith(f"{number}-"))
                 and saying in status["message"]
                 and status
             )

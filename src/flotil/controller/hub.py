@@ -37,7 +37,7 @@ class HubContext:
         # Leases have their own client, so that a renewal never waits behind status writes.
         self.lease_client = Client(config, timeouts=settings.timing.hub)
         self.sharding = Sharding(self.lease_client, settings.namespace, settings.timing.leases)
-        self.cache = BundleCache(client)
+        self.cache = BundleCache(client, self.installation.digest)
         self.projects = CachedClient(client, PROJECTS, ProjectResource.of)
         self.commits = CommitCache(self.access, self.references)
         self.artifacts = ArtifactCache(self.access, self.references, self.registry, self.commits)

@@ -4,6 +4,7 @@ No field holds a Secret's value or an export. The digests that cover them use a 
 controller has, so they cannot be used to check a guess.
 """
 
+import re
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
@@ -25,10 +26,19 @@ TargetPhase: TypeAlias = Literal[
     "Removing",
     "Removed",
 ]
+_ROLLOUT_ID = re.compile(r"\d+-\w+")
 
 
 class StatusModel(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     """The base of the status types. It ignores unknown fields, which a newer replica may write."""
+
+
+def _move_rollout_id(status: StatusModel, field: str = "revision") -> None:
+    """Earlier releases wrote the rollout's ID where the revision's name is now."""
+    found = getattr(status, f"{field}_name")
+    if found and _ROLLOUT_ID.fullmatch(found):
+        msgspec.structs.force_setattr(status, field, found)
+        msgspec.structs.force_setattr(status, f"{field}_name", "")
 
 
 class StatusCondition(StatusModel, frozen=True, kw_only=True):
@@ -85,7 +95,7 @@ class Hold(StatusModel, frozen=True, kw_only=True):
     """Describes a rollback, which lasts until the content changes or the Bundle is resumed."""
 
     id: Annotated[str, doc("Set the annotation flotil.dev/resume to this value to end it.")]
-    revision: Annotated[str, doc("The rollout of this revision was stopped.")]
+    revision: Annotated[str, doc("This rollout was stopped.")] = msgspec.field(name="rolloutId")
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
     change: Annotated[ContentChange | None, doc("The clusters that took this go back.")] = None
     to: Annotated[int, doc("Clusters return to this record. 0 means the last good one.")] = 0
@@ -109,7 +119,13 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     conditions: Annotated[
         tuple[StatusCondition, ...], doc("See Ready, Reconciling and Stalled.")
     ] = ()
-    revision: Annotated[str, doc("Identifies the spec and sources that are being rolled out.")] = ""
+    revision: Annotated[str, doc("Identifies this rollout of the spec and sources.")] = (
+        msgspec.field(default="", name="rolloutId")
+    )
+    revision_name: Annotated[
+        str, doc("Names the revision, or each if clusters' renders differ.")
+    ] = msgspec.field(default="", name="revision")
+    commit: Annotated[str, doc("Gives the Git commit of that revision.")] = ""
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
     stage: Annotated[str, doc("Names the current stage of the rollout.")] = ""
     soaked: Annotated[tuple[str, ...], doc("Lists the stages whose soak time has passed.")] = ()
@@ -125,6 +141,9 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     rollbacks: Annotated[
         tuple[HandledRequest, ...], doc("Answers the rollback requests on it and its Project.")
     ] = ()
+
+    def __post_init__(self) -> None:
+        _move_rollout_id(self)
 
 
 class ProjectBundleStatus(StatusModel, frozen=True, kw_only=True):
@@ -176,22 +195,38 @@ class TargetSpec(StatusModel, frozen=True, kw_only=True):
             "Says what to do. Leave keeps a deselected cluster as it is until removal is approved."
         ),
     ]
-    revision: Annotated[str, doc("The rollout last admitted this revision to the cluster.")] = ""
+    revision: Annotated[str, doc("This rollout was the last to admit the cluster.")] = (
+        msgspec.field(default="", name="rolloutId")
+    )
+    revision_name: Annotated[str, doc("Earlier releases wrote rolloutId here.")] = msgspec.field(
+        default="", name="revision"
+    )
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
     proposal: Annotated[int, doc("The stage admitted this proposal of that revision.")] = 0
     confirm: Annotated[str, doc("Asks if it has been ready since this time, to end a soak.")] = ""
+
+    def __post_init__(self) -> None:
+        _move_rollout_id(self)
 
 
 class Proposal(StatusModel, frozen=True, kw_only=True):
     """Describes what one cluster would get at the Bundle's newest revision."""
 
-    revision: Annotated[str, doc("Names the revision.")]
+    revision: Annotated[str, doc("Identifies the rollout.")] = msgspec.field(
+        default="", name="rolloutId"
+    )
+    revision_name: Annotated[str, doc("Names the revision, once it is rendered.")] = msgspec.field(
+        default="", name="revision"
+    )
     number: Annotated[int, doc("It rises when the content changes. 0 means not yet rendered.")] = 0
     content: Annotated[str, doc("Holds a keyed digest of the content.")] = ""
     inputs: Annotated[str, doc("Holds a keyed digest of its labels, variables and exports.")] = ""
     registration: Annotated[str, doc("Holds a keyed digest of the last labels and variables.")] = ""
     stable: Annotated[str, doc("Digests the content without its random values, if any.")] = ""
     commit: Annotated[str, doc("It was rendered from this commit of the Bundle's Project.")] = ""
+
+    def __post_init__(self) -> None:
+        _move_rollout_id(self)
 
 
 class TakeOverStatus(StatusModel, frozen=True, kw_only=True):
@@ -249,8 +284,19 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     phase: Annotated[TargetPhase, doc("Sums up the state in one word.")] = "Pending"
     reason: Annotated[str, doc("Gives the reason in one word.")] = ""
     message: Annotated[str, doc("Explains the reason.")] = ""
-    revision: Annotated[str, doc("The phase describes this revision.")] = ""
-    applied_revision: Annotated[str, doc("This revision was the last to become ready here.")] = ""
+    revision: Annotated[str, doc("The phase describes this rollout.")] = msgspec.field(
+        default="", name="rolloutId"
+    )
+    revision_name: Annotated[str, doc("The cluster has this revision, or is being given it.")] = (
+        msgspec.field(default="", name="revision")
+    )
+    commit: Annotated[str, doc("Gives the Git commit of that revision.")] = ""
+    applied_revision: Annotated[str, doc("This rollout was the last to become ready here.")] = (
+        msgspec.field(default="", name="appliedRolloutId")
+    )
+    applied_revision_name: Annotated[
+        str, doc("This revision was the last to become ready here.")
+    ] = msgspec.field(default="", name="appliedRevision")
     content: Annotated[str, doc("Holds a keyed digest of the content that was last admitted.")] = ""
     inputs: Annotated[str, doc("Holds a keyed digest of the inputs to that content.")] = ""
     content_ready: Annotated[bool, doc("Says whether that content has become ready here.")] = False
@@ -283,3 +329,7 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     ] = ()
     content_failed: Annotated[bool, doc("An apply or a check of its content has failed.")] = False
     hold: Annotated[TargetHold | None, doc("Reports its part in the Bundle's rollback.")] = None
+
+    def __post_init__(self) -> None:
+        _move_rollout_id(self)
+        _move_rollout_id(self, "applied_revision")

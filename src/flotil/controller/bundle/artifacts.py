@@ -266,5 +266,5 @@ def _check_published(found: Iterable[SourceStatus], spec: TargetSpec, *, whole: 
     """Refuse a source that the leader did not publish. Unless `whole`, it may have had more."""
     moved = {*found} ^ {*spec.sources} if whole else {*found} - {*spec.sources}
     if moved:
-        message = f"{min(each.source for each in moved)} has changed since revision {spec.revision}"
+        message = f"{min(each.source for each in moved)} has changed since this rollout began"
         raise SourceMovedError(message, retryable=True)

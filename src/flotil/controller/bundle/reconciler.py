@@ -269,12 +269,13 @@ class BundleReconciler:
         generation = bundle.meta.generation
         conditions = conditions_for(summary, old.conditions, generation, time.time())
         new = replace(result.status, observed_generation=generation, conditions=conditions)
+        new = revisions.with_name(new, self._targets(bundle).values())
         self._hub.metrics.rollout(*bundle.key, summary.reason, asdict(new.clusters))
         if new == old:
             return
         await bundles.set_field(bundle.meta, "/status", new)
-        if new.revision != old.revision:
-            await bundles.record_event(bundle.meta, "NewRevision", f"rolling out {new.revision}")
+        if message := revisions.announcement(old, new):
+            await bundles.record_event(bundle.meta, "NewRevision", message)
         await bundles.record_transition(bundle.meta, old.conditions, summary)
 
     async def _write_targets(self, bundle: BundleResource, desired: DesiredTargets) -> None:

@@ -4,7 +4,8 @@ import functools
 import hashlib
 import logging
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import msgspec
 from msgspec import structs
@@ -75,6 +76,8 @@ class BundleResource:
     """The spec of such a Bundle as the hub has it, in JSON."""
     owners: tuple[str, ...] = ()
     """The UIDs in its ownerReferences."""
+    salt: str = field(default="", repr=False)
+    """Comes from the controller's key, so that a rollout's ID confirms no guess at the spec."""
 
     @classmethod
     def of(cls, obj: Json) -> "BundleResource":
@@ -203,8 +206,11 @@ class TargetResource:
 class BundleCache:
     """The caches of both kinds, with the targets indexed by Bundle and by cluster."""
 
-    def __init__(self, client: Client) -> None:
-        self.bundles = CachedClient(client, BUNDLES, BundleResource.of)
+    def __init__(self, client: Client, digest: Callable[[str], str]) -> None:
+        def parse(obj: Json) -> BundleResource:
+            return replace(BundleResource.of(obj), salt=digest(obj["metadata"]["uid"]))
+
+        self.bundles = CachedClient(client, BUNDLES, parse)
         self.targets = CachedClient(client, TARGETS, TargetResource.of)
         self.by_project = Index(self.bundles, project_keys)
         self.by_bundle = Index(self.targets, lambda target: [target.bundle])

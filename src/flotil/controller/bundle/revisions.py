@@ -11,9 +11,12 @@ from collections.abc import Iterable
 
 import msgspec
 
-from flotil.controller.bundle.resources import APPROVE, BundleResource
+from flotil.controller.bundle.resources import APPROVE, BundleResource, TargetResource
 from flotil.controller.runtime.client import ObjectMeta
-from flotil.spec.status import Proposal, SourceStatus
+from flotil.sources.model import SourceRevision
+from flotil.sources.work_tree import commit_of
+from flotil.spec.status import BundleResourceStatus, Proposal, SourceStatus
+from flotil.util.text import join_first
 
 MASS_DELETE = "mass-delete"
 DESTROY_BEYOND = "delete-beyond"
@@ -28,7 +31,7 @@ def next_revision(bundle: BundleResource, sources: tuple[SourceStatus, ...]) -> 
     current = bundle.status.revision
     if matches_spec(bundle, current, sources):
         return current
-    return renewed(f"{current.partition('-')[0]}-{_digest_of(bundle, sources)}")
+    return renewed(f"{current.partition('-')[0]}-{_digest_of(bundle, sources, bundle.salt)}")
 
 
 def renewed(revision: str) -> str:
@@ -47,13 +50,39 @@ def is_published(bundle: BundleResource) -> bool:
 
 def matches_spec(bundle: BundleResource, revision: str, sources: tuple[SourceStatus, ...]) -> bool:
     """Whether the stored spec and these sources give that revision, even if the spec is invalid."""
-    return revision.partition("-")[2] == _digest_of(bundle, sources)
+    # An earlier release used no salt. Its ID stays valid, or an upgrade would void approvals.
+    return any(
+        revision.partition("-")[2] == _digest_of(bundle, sources, salt)
+        for salt in (bundle.salt, "")
+    )
 
 
-def _digest_of(bundle: BundleResource, sources: tuple[SourceStatus, ...]) -> str:
+def _digest_of(bundle: BundleResource, sources: tuple[SourceStatus, ...], salt: str) -> str:
     # A project's commit counts only by what it renders to, so that other bundles' changes neither
     # restart this one's rollout nor void its approvals.
-    return digest(bundle.meta.uid, bundle.content, sources[1:] if bundle.project else sources)
+    own = sources[1:] if bundle.project else sources
+    return digest(salt or bundle.meta.uid, bundle.content, own)
+
+
+def with_name(
+    status: BundleResourceStatus, targets: Iterable[TargetResource]
+) -> BundleResourceStatus:
+    """Add the commit, and the name that the clusters' renders give to this rollout's revision."""
+    proposals = filter(None, (target.status.proposal for target in targets))
+    names = sorted({p.revision_name for p in proposals if p.revision == status.revision} - {""})
+    commit = commit_of(SourceRevision(each.source, each.revision) for each in status.sources)
+    return msgspec.structs.replace(status, revision_name=join_first(names), commit=commit)
+
+
+def announcement(old: BundleResourceStatus, new: BundleResourceStatus) -> str:
+    """Return the message of the event NewRevision, once the first cluster has named a revision."""
+    # A status from an earlier release has no name, although its rollout may be over.
+    is_over = old.clusters.ready and old.clusters.ready == old.clusters.selected
+    is_known = old.revision == new.revision and (old.revision_name or is_over)
+    if is_known or not new.revision_name:
+        return ""
+    commit = f" (commit {new.commit[:7]})" if new.commit else ""
+    return f"rolling out revision {new.revision_name}{commit}"
 
 
 def token(revision: str, action: str) -> str:

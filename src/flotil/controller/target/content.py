@@ -22,6 +22,7 @@ from flotil.fleet.member_runner import render_for_member
 from flotil.fleet.policy.selection import SelectionError, check_fleet
 from flotil.fleet.registry.member import Member
 from flotil.sources.model import SourceRevision
+from flotil.sources.work_tree import commit_of
 from flotil.spec.status import TargetSpec
 
 
@@ -73,7 +74,11 @@ class ContentSelector:
             self.latest, status = latest, writer.status
             self._ctx.state.proposed = latest
             new = proposals.with_render(old, status, content=latest.digest, inputs=latest.inputs)
-            writer.prepare(proposal=structs.replace(new, commit=self._commit))
+            writer.prepare(
+                proposal=structs.replace(
+                    new, commit=self._commit, revision_name=latest.rendered.revision
+                )
+            )
 
     async def choose(self, inventory: Inventory) -> TargetContent | None:
         """Return the content to apply, or None if the cluster can only be inspected.
@@ -89,6 +94,9 @@ class ContentSelector:
         elif state.content is None or state.content.digest != writer.status.content:
             is_newest = self.is_current and self._spec.sources == self._ctx.bundle.status.sources
             state.content = None if is_newest else await self._render_again(inventory)
+        if state.content:
+            rendered = state.content.rendered
+            writer.prepare(revision_name=rendered.revision, commit=rendered.commit)
         if self.error and self.is_current and not self._has_begun():
             raise self.error
         return state.content
@@ -131,7 +139,8 @@ class ContentSelector:
             rendered = await render_with_secrets(render, exports, exports.keys())
         if commit := ctx.bundle.commit_in(spec.sources):
             first = SourceRevision(spec.sources[0].source, commit)
-            rendered = replace(rendered, sources=tuple(dict.fromkeys((first, *rendered.sources))))
+            sources = tuple(dict.fromkeys((first, *rendered.sources)))
+            rendered = replace(rendered, sources=sources, commit=commit_of(sources))
         return TargetContent(
             revision=spec.revision,
             bundle=artifact.bundle,

@@ -244,7 +244,11 @@ class TargetDeployer:
         selector = self._selector
         is_held_back = selector.is_current and content is not selector.latest
         revision = content.revision if is_held_back else self._revision
-        return {"content_ready": True, "applied_revision": revision}
+        return {
+            "content_ready": True,
+            "applied_revision": revision,
+            "applied_revision_name": content.rendered.revision,
+        }
 
     async def _inventory_fields(self, namespace: str, inventory: Inventory) -> dict[str, Any]:
         """Return the status fields for an inventory that this Bundle drives."""
@@ -262,7 +266,7 @@ class TargetDeployer:
             if self._selector.latest:
                 await writer.set_phase("Pending", "NotAdmitted", _NOT_ADMITTED)
             else:
-                message = f"revision {self._revision} was superseded, and {_NOT_ADMITTED}"
+                message = f"its revision was superseded, and {_NOT_ADMITTED}"
                 await writer.set_phase("Pending", "Overtaken", message)
             return
         writer.prepare(**self._as_applied(content))
