@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from flotil.controller.approvals import ApprovalCache
 from flotil.controller.bundle.artifacts import ArtifactCache
 from flotil.controller.bundle.resources import BundleCache, BundleResource, TargetResource
 from flotil.controller.connections import MemberConnections
@@ -39,6 +40,8 @@ class HubContext:
         self.sharding = Sharding(self.lease_client, settings.namespace, settings.timing.leases)
         self.cache = BundleCache(client, self.installation.digest)
         self.projects = CachedClient(client, PROJECTS, ProjectResource.of)
+        separate = settings.separate_approvers
+        self.approvals = ApprovalCache(client, self.cache, self.installation, separate=separate)
         self.commits = CommitCache(self.access, self.references)
         self.artifacts = ArtifactCache(self.access, self.references, self.registry, self.commits)
         # The leader has its own queue, so that its work never waits behind runs on members.
@@ -57,9 +60,11 @@ class HubContext:
         return controller
 
     def members_for(self, bundle: BundleResource) -> Mapping[ClusterId, Member]:
-        """Return the members that a Bundle may use, with the labels that they have for it."""
+        """Return the members that a Bundle may use, with their labels and pauses for it."""
         visible = self.registry.visible(bundle.key.namespace)
-        return {k: bundle.view_of(m) for k, m in visible.items()} if bundle.project else visible
+        if not bundle.project:
+            return visible
+        return {key: bundle.view_of(member) for key, member in visible.items()}
 
     def resolve(self, key: ObjectKey) -> tuple[BundleResource, TargetResource, Member] | None:
         """Find a target with its Bundle and its member, if the Bundle's tenant may use that."""

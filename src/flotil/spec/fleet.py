@@ -128,6 +128,8 @@ class FleetCluster(Spec, frozen=True, kw_only=True):
     ] = None
     labels: Annotated[dict[str, str], doc("Selectors match these labels.")] = {}
     vars: Annotated[Variables, doc("Sets variables, which take precedence over a Bundle's.")] = {}
+    paused: Annotated[bool, doc("Nothing is written to the cluster or deleted from it.")] = False
+    pause_reason: Annotated[Text | None, doc("Says why it is paused, in reports.")] = None
 
 
 class FleetSpec(Spec, frozen=True, kw_only=True):
@@ -173,6 +175,9 @@ def _check_fleet_file(fleet: FleetFile) -> None:
                 "List each cluster once: two entries would overwrite each other's objects.",
             )
         check_labels(cluster.labels, (*path, "labels"))
+        if cluster.pause_reason and not cluster.paused:
+            remedy = "Add `paused: true`, or remove the reason."
+            raise FieldError((*path, "pauseReason"), "the cluster is not paused", remedy)
 
 
 def check_clusters(chosen: ClusterSelector | None, path: FieldPath) -> None:

@@ -23,8 +23,8 @@ class PlanSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
 
     verb: Annotated[Literal["apply", "destroy", "release"], doc("Names the run.")]
     subject: Annotated[
-        str, doc("Gives the digest of the content to apply, or the UID of the inventory to remove.")
-    ]
+        str, doc("Gives the digest of the content to apply, or the UID of a departed inventory.")
+    ] = ""
     summary: Annotated[str, doc("Counts the changes. It is empty if no plan could be made.")] = ""
     changes: Annotated[tuple[PlannedChange, ...], doc("Lists the first, deletions first.")] = ()
     omitted: Annotated[int, doc("Counts the changes that are not listed.")] = 0

@@ -7,6 +7,7 @@ from flotil.spec.decoder import convert
 from flotil.spec.errors import FieldError
 from flotil.spec.fleet import FleetCluster
 from flotil.spec.project import ProjectSource
+from flotil.spec.requests import Suspension
 from flotil.spec.sources import Decryption, check_source
 from flotil.spec.status import SourceStatus
 
@@ -39,6 +40,8 @@ class ProjectLink(Spec, frozen=True, kw_only=True):
     suspend: Annotated[bool, doc("The Project is suspended.")] = False
     orphan: Annotated[bool, doc("Its objects are to be released, and not deleted.")] = False
     reconcile: Annotated[str, doc("Holds the Project's annotation flotil.dev/reconcile.")] = ""
+    reconcile_id: Annotated[str, doc("Holds its annotation flotil.dev/reconcile-id.")] = ""
+    suspended_clusters: Annotated[dict[str, Suspension], doc("Repeats the Project's.")] = {}
 
     @property
     def allows_removal(self) -> bool:

@@ -37,6 +37,9 @@ def controller(
         str | None,
         option("--default-service-account NAME", "Impersonate this for Bundles that name none."),
     ] = None,
+    separate_approvers: Annotated[
+        bool, option("--separate-approvers", "Do not let the right to edit imply that to approve.")
+    ] = False,
     allow_exec: flags.AllowExec = False,
     allow_files: flags.AllowFiles = False,
     access_providers: flags.AccessProviders = None,
@@ -69,6 +72,7 @@ def controller(
         shared_namespaces=frozenset(shared_namespace or ()),
         hosts=tuple(allow_host or ()),
         default_service_account=default_service_account,
+        separate_approvers=separate_approvers,
         allow_exec=allow_exec,
         allow_files=allow_files,
         providers=read_providers(access_providers) if access_providers and starting else {},

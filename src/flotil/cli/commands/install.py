@@ -26,7 +26,11 @@ def install(
         ),
     ] = None,
     crds_only: Annotated[
-        bool, option("--crds-only", "Install only the CRDs, for a controller that you run.")
+        bool, option("--crds-only", "Install only the API, for a controller that you run.")
+    ] = False,
+    no_policies: Annotated[
+        bool,
+        option("--no-policies", "Leave out the admission policies, as when printing for 1.29."),
     ] = False,
     image: Annotated[
         str | None, option("--image IMAGE", "Run this image, not flotil:VERSION, which you build.")
@@ -53,9 +57,10 @@ def install(
     from flotil import api
     from flotil.cli import arguments, running, signals
     from flotil.controller import install as hub
+    from flotil.controller.install.admission import policies, served_bindings
     from flotil.controller.install.deployment import IMAGE, workload
     from flotil.controller.install.rbac import registrar
-    from flotil.engine import Result, render_bundle
+    from flotil.engine import Bundle, Result, render_bundle
 
     report = open_report(ctx, output)
     seconds = arguments.parse_timeout(timeout)
@@ -64,13 +69,20 @@ def install(
         raise UsageError("--crds-only installs no controller, so it takes no settings for one")
     if image is not None and image.split() != [image]:
         raise UsageError("--image is empty, or has a space in it")
-    argocd = _parse_controller_flags(ctx, settings)["argocd_namespace"] if settings else None
+    parsed = _parse_controller_flags(ctx, settings) if settings else {}
+    argocd, separate = parsed.get("argocd_namespace"), parsed.get("separate_approvers", False)
     count = 2 if replicas is None else replicas
     objects = workload(home, image=image or IMAGE, replicas=count, settings=settings or ())
     objects += registrar(argocd) if argocd else []
-    bundle = hub.hub_bundle(home, *([] if crds_only else [*hub.access(home), *objects]))
+    objects = [] if crds_only else [*hub.access(home, separate_approvers=separate), *objects]
+
+    def bundle_for(version: str | None) -> Bundle:
+        wanted = version and not no_policies and policies(version, separate_approvers=separate)
+        return hub.hub_bundle(home, *objects, *wanted or ())
+
+    printed = bundle_for("v1")
     if print_only:
-        report.print_objects(signals.run(lambda: render_bundle(bundle)))
+        report.print_objects(signals.run(lambda: render_bundle(printed)))
         return
 
     cluster = arguments.cluster_from(connection)
@@ -80,6 +92,13 @@ def install(
     async def apply(on_event: running.OnEvent) -> Result:
         if crds_only:
             await hub.refuse_to_remove_controller(cluster, home)
+        served = await served_bindings(cluster._client)
+        if not (served or no_policies):
+            report.warn(
+                "this cluster does not serve ValidatingAdmissionPolicy, so the controller cannot "
+                "name approvers, and editors can remove a stage's approval. Install again on 1.30."
+            )
+        bundle = bundle_for(served.version if served else None)
         return await api.apply(
             bundle, cluster, wait=not no_wait, adopt=adopt, timeout=seconds, on_event=on_event
         )

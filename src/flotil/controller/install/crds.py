@@ -14,6 +14,7 @@ from flotil.spec.clusterdef import ClusterDefSpec
 from flotil.spec.clusterdef_status import ClusterDefStatus
 from flotil.spec.project import ProjectSpec
 from flotil.spec.project_link import ProjectLink
+from flotil.spec.requests import ApprovalSpec, Suspensions
 from flotil.spec.status import BundleResourceStatus, ProjectResourceStatus, TargetSpec, TargetStatus
 
 GROUP, VERSION = "flotil.dev", "v1alpha1"
@@ -24,21 +25,22 @@ CRDS = Resource(
 
 @dataclass(frozen=True, kw_only=True)
 class CustomKind:
-    """A namespaced kind with a status subresource."""
+    """A namespaced kind. Its status, if it has one, is a subresource."""
 
     name: str
     description: str
     spec: type
-    status: type
+    status: type | None
     columns: dict[str, str]
     """The JSONPath of each column that `kubectl get` prints before the age."""
     refine: Callable[[Json, Json], None]
     """Adds the rules that apply only on a hub to the schemas of the spec and the status."""
     written_by_users: bool
+    """Whether the right to edit covers it."""
 
     @property
     def resource(self) -> Resource:
-        plural, status = f"{self.name.lower()}s", frozenset({"status"})
+        plural, status = f"{self.name.lower()}s", frozenset(["status"] if self.status else [])
         return Resource(GROUP, VERSION, self.name, plural, namespaced=True, subresources=status)
 
 
@@ -47,6 +49,7 @@ def _refine_bundle(spec: Json, status: Json) -> None:
     spec["properties"]["sources"]["minItems"] = 1
     del spec["properties"]["clusters"]["nullable"]
     spec["properties"]["project"] = schema_of(ProjectLink)
+    spec["properties"] |= schema_of(Suspensions)["properties"]
     new, old = "self.__namespace__", "oldSelf.__namespace__"
     spec["x-kubernetes-validations"] = [
         {
@@ -61,6 +64,7 @@ def _refine_bundle(spec: Json, status: Json) -> None:
 def _refine_project(spec: Json, status: Json) -> None:
     spec["required"] = ["source"]
     del spec["properties"]["source"]["nullable"]
+    spec["properties"] |= schema_of(Suspensions)["properties"]
     _refine_conditions(spec, status)
 
 
@@ -76,6 +80,10 @@ def _refine_target(spec: Json, _: Json) -> None:
     for field in ("bundle", "cluster"):
         rule = {"rule": "self == oldSelf", "message": "cannot be changed"}
         spec["properties"][field]["x-kubernetes-validations"] = [rule]
+
+
+def _refine_approval(spec: Json, _: Json) -> None:
+    spec["x-kubernetes-validations"] = [{"rule": "self == oldSelf", "message": "cannot be changed"}]
 
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
@@ -141,11 +149,20 @@ PROJECT = CustomKind(
     refine=_refine_project,
     written_by_users=True,
 )
-KINDS = (BUNDLE, BUNDLE_TARGET, CLUSTER_DEF, PROJECT)
+APPROVAL = CustomKind(
+    name="Approval",
+    description="Allows one action that a Bundle or a Project waits for.",
+    spec=ApprovalSpec,
+    status=None,
+    columns={"Subject": ".spec.subject.name", "Token": ".spec.token", "User": ".spec.user"},
+    refine=_refine_approval,
+    written_by_users=False,
+)
+KINDS = (APPROVAL, BUNDLE, BUNDLE_TARGET, CLUSTER_DEF, PROJECT)
 
 
 def definition_of(kind: CustomKind) -> Json:
-    spec, status = schema_of(kind.spec), schema_of(kind.status)
+    spec, status = schema_of(kind.spec), schema_of(kind.status) if kind.status else {}
     kind.refine(spec, status)
     root = {
         "description": kind.description,
@@ -156,7 +173,7 @@ def definition_of(kind: CustomKind) -> Json:
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
             "spec": spec,
-            "status": status,
+            **({"status": status} if status else {}),
         },
     }
     columns = [{"name": n, "jsonPath": path, "type": "string"} for n, path in kind.columns.items()]
@@ -164,7 +181,7 @@ def definition_of(kind: CustomKind) -> Json:
         "name": VERSION,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        **({"subresources": {"status": {}}} if status else {}),
         "additionalPrinterColumns": [*columns, _AGE],
         "schema": {"openAPIV3Schema": root},
     }

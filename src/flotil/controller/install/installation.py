@@ -8,13 +8,16 @@ import asyncio
 import base64
 import hmac
 import logging
+import math
 import secrets
 from collections.abc import Callable
+from datetime import datetime
 from typing import NoReturn
 
 import msgspec
 
 from flotil.controller.install import crds
+from flotil.controller.install.admission import ADMISSION_GROUP, BINDINGS, USERS_POLICY
 from flotil.controller.install.rbac import DIGEST_KEY
 from flotil.controller.runtime.client import ObjectMeta
 from flotil.controller.settings import Settings
@@ -26,12 +29,17 @@ from flotil.manifests import Json, dig
 _log = logging.getLogger(__name__)
 
 _UPGRADE = "Run `flotil install` again, or `flotil install --crds-only` if you run it by hand."
+_BINDING = "ValidatingAdmissionPolicyBinding"
+# An API server loads new policies once a second, and a timestamp drops the fraction of a second.
+_POLICY_DELAY = 3
 
 
 class Installation:
     def __init__(self, client: Client, settings: Settings) -> None:
         self._client, self._settings = client, settings
         self._key = b""
+        self.checks_users_since = math.inf
+        """Since this time, an admission policy has refused requests in another user's name."""
 
     async def open(self) -> None:
         """Load the key and publish the settings, or fail if CRDs or rights are out of date."""
@@ -39,6 +47,7 @@ class Installation:
             await self._check_definitions()
             self._key = await self._read_key() or await self._create_key()
             await self._publish_settings()
+            await self._read_policy()
         except ApiError as error:
             if error.status not in (403, 404):
                 raise
@@ -55,6 +64,7 @@ class Installation:
             await asyncio.sleep(self._settings.timing.discovery)
             try:
                 key = await self._read_key()
+                await self._read_policy()
                 if is_leader():
                     await self._publish_settings()
             except ClusterError as error:
@@ -98,6 +108,15 @@ class Installation:
             if not _fields_of(wanted) <= _fields_of(found):
                 message = f"{self._client.name}: the CRD {name} is from an older release"
                 raise ClusterError(message, remedy=_UPGRADE)
+
+    async def _read_policy(self) -> None:
+        for version in ("v1", "v1beta1"):
+            bindings = Resource(ADMISSION_GROUP, version, _BINDING, BINDINGS, namespaced=False)
+            if found := await self._client.get(bindings, "", USERS_POLICY):
+                created = datetime.fromisoformat(found["metadata"]["creationTimestamp"])
+                self.checks_users_since = created.timestamp() + _POLICY_DELAY
+                return
+        self.checks_users_since = math.inf
 
     async def _read_key(self) -> bytes | None:
         found = await self._client.get(SECRETS, self._settings.namespace, DIGEST_KEY)

@@ -5,7 +5,8 @@ of its own. But it can read every Secret and impersonate any ServiceAccount, so 
 like an administrator's.
 """
 
-from flotil.controller.install.crds import BUNDLE, BUNDLE_TARGET, CRDS, GROUP, KINDS
+from flotil.controller.install.admission import ADMISSION_GROUP, BINDINGS, USERS_POLICY
+from flotil.controller.install.crds import APPROVAL, BUNDLE, BUNDLE_TARGET, CRDS, GROUP, KINDS
 from flotil.fleet.registry.hub_info import HUB_INFO_NAME, HUB_INFO_NAMESPACE
 from flotil.fleet.registry.kinds import REGISTRATION_KINDS as REGISTRATIONS
 from flotil.manifests import Json
@@ -23,7 +24,7 @@ _RBAC = "rbac.authorization.k8s.io"
 _READ = "get list watch"
 
 
-def access(namespace: str) -> list[Json]:
+def access(namespace: str, *, separate_approvers: bool = False) -> list[Json]:
     """Build the controller's account with its rights, and the roles for the hub's users."""
     meta = {"name": ACCOUNT, "namespace": namespace}
     account = {"kind": "ServiceAccount", **meta}
@@ -37,7 +38,7 @@ def access(namespace: str) -> list[Json]:
         *_grant(ACCOUNT, None, account, *_controller_rules()),
         *_grant(ACCOUNT, namespace, account, leases, key),
         *_grant(ACCOUNT, HUB_INFO_NAMESPACE, account, write_info),
-        *_user_roles(),
+        *_user_roles(separate_approvers),
         # Every authenticated user may read which namespaces are shared, because the CLI needs to.
         *_grant(HUB_INFO_NAME, HUB_INFO_NAMESPACE, everyone, read_info),
     ]
@@ -57,6 +58,9 @@ def _controller_rules() -> list[Json]:
     definitions = [f"{kind.resource.plural}.{GROUP}" for kind in KINDS]
     for kind in KINDS:
         plural = kind.resource.plural
+        if kind is APPROVAL:
+            rules.append(_rule(GROUP, plural, f"{_READ} delete"))
+            continue
         writes = "create patch delete" if kind in (BUNDLE, BUNDLE_TARGET) else "patch"
         rules += [
             _rule(GROUP, plural, f"{_READ} {writes}"),
@@ -74,12 +78,14 @@ def _controller_rules() -> list[Json]:
         # is being deleted tells an uninstall from a request to destroy.
         _rule("", "namespaces", "get"),
         _rule(CRDS.group, CRDS.plural, "get", *definitions),
+        # A user's name in a request counts only if this policy has checked it.
+        _rule(ADMISSION_GROUP, BINDINGS, "get", USERS_POLICY),
         # The controller applies to the hub itself only as a tenant's ServiceAccount.
         _rule("", "serviceaccounts", "impersonate"),
     ]
 
 
-def _user_roles() -> list[Json]:
+def _user_roles(separate_approvers: bool) -> list[Json]:
     def role(name: str, joins: tuple[str, ...], *rules: Json) -> Json:
         labels = {f"{_RBAC}/aggregate-to-{each}": "true" for each in joins}
         return _object("ClusterRole", {"name": name, "labels": labels}, rules=list(rules))
@@ -87,9 +93,11 @@ def _user_roles() -> list[Json]:
     read = _rule(GROUP, " ".join(kind.resource.plural for kind in KINDS), _READ)
     theirs = " ".join(kind.resource.plural for kind in KINDS if kind.written_by_users)
     write = _rule(GROUP, theirs, "create update patch delete deletecollection")
+    approve = _rule(GROUP, APPROVAL.resource.plural, "create")
     return [
         role("flotil-view", ("view",), read),
-        role("flotil-edit", ("edit", "admin"), read, write),
+        role("flotil-edit", ("edit", "admin"), read, write, *[approve] * (not separate_approvers)),
+        role("flotil-approve", ("admin",), read, approve),
     ]
 
 

@@ -168,6 +168,9 @@ def _stage_state(
     # A stage whose clusters are all paused has not tested the change.
     if guards_a_change and own and len(_names_at(own, RolloutStep.PAUSED)) == len(own):
         return StageState.BLOCKED, f"all its clusters are paused: {join_first(stage.clusters)}"
+    paused = _names_at(own, RolloutStep.PAUSED)
+    if guards_a_change and paused and len(paused) + len(failed) == len(own):
+        return StageState.BLOCKED, f"{join_first(paused)} is paused, and the rest failed"
     if not approved and _has_changes_to_start(own):
         return StageState.AWAITING_APPROVAL, "it needs approval"
     if _names_at(own, *_UNSTARTED, RolloutStep.RUNNING):

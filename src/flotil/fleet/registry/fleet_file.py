@@ -1,4 +1,4 @@
-"""Add a Fleet file's labels and variables to the clusters that a hub registers.
+"""Add a Fleet file's labels, variables and pauses to the clusters that a hub registers.
 
 The file only describes clusters that the caller already sees. Their identities and credentials stay
 the hub's, so its `context` and `kubeconfig`, which are for runs without a hub, reach nothing.
@@ -6,11 +6,14 @@ the hub's, so its `context` and `kubeconfig`, which are for runs without a hub, 
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 from msgspec import structs
 
-from flotil.fleet.registry.member import ClusterId, Member
+from flotil.errors import InputError
+from flotil.fleet.registry.member import ClusterId, ConfigLoader, Member, paused_by_file
+from flotil.kube import Config
 from flotil.spec import BundleSpec, read_fleet_file
 from flotil.spec.document import read_located
 from flotil.spec.errors import closest_match
@@ -59,15 +62,28 @@ class FleetAdditions:
     entries: Mapping[str, FleetCluster] = field(default_factory=dict, repr=False)
 
     def without_vars(self) -> Self:
-        kept = {k: FleetCluster(name=e.name, labels=e.labels) for k, e in self.entries.items()}
+        kept = {
+            key: structs.replace(entry, context=None, kubeconfig=None, vars={})
+            for key, entry in self.entries.items()
+        }
         return replace(self, entries=kept)
 
     def add_to(self, member: Member) -> Member:
         """Where both set a label or a variable, the file wins, as it would without a hub."""
+        if any(each.paused for each in self.entries.values()):
+            member = replace(member, _load=partial(self._load_unless_paused, member._load))
         if (entry := self.entries.get(str(member.id))) is None:
             return member
         labels, variables = {**member.labels, **entry.labels}, {**member.vars, **entry.vars}
+        if entry.paused:
+            member = replace(member, paused=True, pause_reason=paused_by_file(entry))
         return replace(member, labels=labels, vars=variables)
+
+    def _load_unless_paused(self, load: ConfigLoader, target: str | None) -> Config:
+        for key, entry in self.entries.items():
+            if entry.paused and target and f"/{key}".endswith(f"/{target}"):
+                raise InputError(f"targetName {target}: that cluster is paused")
+        return load(target)
 
     def spec_for(self, spec: BundleSpec) -> BundleSpec:
         """Give a Bundle that has no `clusters` those of the file, and not all of the hub's."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from flotil.errors import InputError
 from flotil.fleet.registry.base import FleetRegistry
-from flotil.fleet.registry.member import CONTEXT, ClusterId, Member
+from flotil.fleet.registry.member import CONTEXT, ClusterId, Member, paused_by_file
 from flotil.kube import Config
 from flotil.kube.kubeconfig import Kubeconfig
 from flotil.spec.fleet import FleetCluster
@@ -43,6 +43,8 @@ class LocalRegistry(FleetRegistry):
                 name=cluster.name,
                 labels=cluster.labels,
                 vars=cluster.vars,
+                paused=cluster.paused,
+                pause_reason=paused_by_file(cluster),
                 _load=functools.partial(self._load, cluster),
             )
             for cluster in clusters
@@ -63,6 +65,10 @@ class LocalRegistry(FleetRegistry):
         if target is not None:
             sibling = FleetCluster(name=target, kubeconfig=cluster.kubeconfig)
             cluster = self._clusters.get(target, sibling)
+            place = cluster.kubeconfig, cluster.context or cluster.name
+            paused = (each for each in self._clusters.values() if each.paused)
+            if any((each.kubeconfig, each.context or each.name) == place for each in paused):
+                raise InputError(f"targetName {target}: that cluster is paused")
         config = self._parse(cluster.kubeconfig).config(
             cluster.context or cluster.name, as_user=self._as_user, as_groups=self._as_groups
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from flotil.errors import FlotilError, Suggestion
 from flotil.kube import Config
+from flotil.spec.fleet import FleetCluster
 from flotil.spec.selection import name_forms
 
 CONTEXT = "context"
@@ -41,6 +42,8 @@ class Member:
     vars: Mapping[str, str] = field(default_factory=dict, repr=False)
     paused: bool = False
     """Whether its registration is paused or being deleted, so that nothing may be changed there."""
+    pause_reason: str = ""
+    """A clause that says what has paused it, if more is known than that its registry has."""
     deleting: bool = False
     _load: ConfigLoader = field(repr=False, compare=False)
 
@@ -52,6 +55,12 @@ class Member:
 
     def _answers_to(self, name: str) -> bool:
         return name in self.id._forms()
+
+
+def paused_by_file(entry: FleetCluster) -> str:
+    """Return the `pause_reason` that an entry of a Fleet file gives its member, if any."""
+    reason = f" ({entry.pause_reason})" if entry.pause_reason else ""
+    return f"the Fleet file has paused it{reason}" if entry.paused else ""
 
 
 def context_member(name: str, load: ConfigLoader) -> Member:

@@ -21,6 +21,7 @@ from flotil.manifests import Json, dig
 
 VAR_PREFIX = "vars.flotil.dev/"
 PAUSED = "flotil.dev/paused"
+PAUSE_REASON = "flotil.dev/pause-reason"
 KUBECONFIG_SECRET = "flotil.dev/kubeconfig-secret"
 
 
@@ -80,6 +81,7 @@ def build_members(
                 if key.startswith(VAR_PREFIX)
             },
             paused=_is_paused(registration) or _is_deleting(registration),
+            pause_reason=_pause_reason(registration),
             deleting=_is_deleting(registration),
             _load=functools.partial(load, each),
         )
@@ -158,6 +160,11 @@ def _is_paused(registration: Registration) -> bool:
             for key in (PAUSED, "argocd.argoproj.io/skip-reconcile")
         )
     )
+
+
+def _pause_reason(registration: Registration) -> str:
+    reason = registration.annotations.get(PAUSE_REASON, "")[:300]
+    return f"its registration is paused ({reason})" if reason and _is_paused(registration) else ""
 
 
 def _is_deleting(registration: Registration) -> bool:

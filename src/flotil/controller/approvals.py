@@ -1,0 +1,100 @@
+"""Decide which approval tokens have been given, and by whom.
+
+A token comes from an Approval, which needs its own right, or from the annotation that any editor
+can set. With separate approvers, the annotation does not count.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+
+from flotil.controller.bundle.resources import APPROVE, BundleCache, BundleResource, project_keys
+from flotil.controller.bundle.revisions import annotated_tokens
+from flotil.controller.install import crds
+from flotil.controller.install.installation import Installation
+from flotil.controller.project.resources import ProjectResource
+from flotil.controller.runtime.client import CachedClient, ObjectMeta
+from flotil.controller.runtime.informer import Index, ObjectKey
+from flotil.kube import Client
+from flotil.manifests import Json
+from flotil.spec.requests import ApprovalSpec
+
+APPROVALS = crds.APPROVAL.resource
+
+_Subject = TypeVar("_Subject", BundleResource, ProjectResource)
+
+
+@dataclass(frozen=True, slots=True)
+class ApprovalResource:
+    """An Approval on the hub. One that cannot be read has no `spec`, and approves nothing."""
+
+    meta: ObjectMeta
+    created: float
+    spec: ApprovalSpec | None
+
+    @classmethod
+    def of(cls, obj: Json) -> "ApprovalResource":
+        try:
+            spec = msgspec.convert(obj.get("spec"), ApprovalSpec)
+        except msgspec.ValidationError:
+            spec = None
+        created = datetime.fromisoformat(obj["metadata"]["creationTimestamp"]).timestamp()
+        return cls(ObjectMeta.of(obj), created, spec)
+
+    def subjects(self) -> list[tuple[str, ObjectKey]]:
+        """Return the kind and the key of its subject, if it has one."""
+        subject, namespace = self.spec and self.spec.subject, self.meta.key.namespace
+        return [(subject.kind, ObjectKey(namespace, subject.name))] if subject else []
+
+
+class ApprovalCache(CachedClient[ApprovalResource]):
+    def __init__(
+        self, client: Client, bundles: BundleCache, installation: Installation, *, separate: bool
+    ) -> None:
+        super().__init__(client, APPROVALS, ApprovalResource.of)
+        self._bundles, self._installation, self._separate = bundles, installation, separate
+        self._by_subject = Index(self, ApprovalResource.subjects)
+
+    def notify_bundles(self, enqueue: Callable[[ObjectKey], object]) -> None:
+        """Call `enqueue` for each Bundle that a new Approval may concern."""
+
+        def changed(_: ObjectKey, __: object, new: ApprovalResource | None) -> None:
+            for kind, key in new.subjects() if new else ():
+                made = (each.key for each in self._bundles.by_project.get(key))
+                for bundle in [key] if kind == "Bundle" else made:
+                    enqueue(bundle)
+
+        self.on_change.append(changed)
+
+    def tokens(self, subject: BundleResource | ProjectResource) -> set[str]:
+        return self.annotated(subject) | {spec.token for _, spec in self._given(subject)}
+
+    def annotated(self, subject: BundleResource | ProjectResource) -> set[str]:
+        return set() if self._separate else annotated_tokens(subject.meta)
+
+    def applied_to(self, subject: _Subject) -> _Subject:
+        """Return a copy whose annotation lists exactly the tokens that count."""
+        annotations = {**subject.meta.annotations, APPROVE: ",".join(self.tokens(subject))}
+        return replace(subject, meta=replace(subject.meta, annotations=annotations))
+
+    def describe(self, subject: BundleResource | ProjectResource, token: str) -> str:
+        """Return the token, with its approvers where the API server has vouched for them."""
+        given = [(created, spec) for created, spec in self._given(subject) if spec.token == token]
+        users = sorted({self.verified(spec.user, created) for created, spec in given} - {""})
+        return f"{token} by {', '.join(users)}" if users else token
+
+    def verified(self, user: str, written: float | None = None) -> str:
+        """Return a name that a request gives, or nothing if no admission policy checked it."""
+        when = time.time() if written is None else written
+        return user if when >= self._installation.checks_users_since else ""
+
+    def _given(self, subject: BundleResource | ProjectResource) -> list[tuple[float, ApprovalSpec]]:
+        keys = [("Project", subject.key)]
+        if isinstance(subject, BundleResource):
+            keys = [("Bundle", subject.key), *(("Project", key) for key in project_keys(subject))]
+        found = (each for key in keys for each in self._by_subject.get(key))
+        return [(each.created, each.spec) for each in found if each.spec]

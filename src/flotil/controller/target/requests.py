@@ -1,0 +1,113 @@
+"""Answer operators in a target's status, once its reconcile has ended.
+
+The status acknowledges a request to reconcile. While something waits for an approval it also shows
+the plan, so that an approver needs no access to the cluster, the sources or their keys.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable
+from typing import Literal
+
+from flotil.controller.bundle.resources import DEPARTED
+from flotil.controller.bundle.status import MASS_DELETE
+from flotil.controller.runtime.conditions import describe_error
+from flotil.controller.runtime.controller import RequeueError
+from flotil.controller.target.actions import TargetAction, action_for, is_orphaning
+from flotil.controller.target.context import TargetContent, TargetContext
+from flotil.controller.target.plan_summary import summarize_plan
+from flotil.controller.target.siblings import project_scope
+from flotil.engine import BundleId, Options, Plan, Verb
+from flotil.errors import FlotilError
+from flotil.fleet.policy.selection import assign_stages
+from flotil.spec import BundleSpec
+from flotil.spec.plan_summary import PlanSummary
+
+
+@contextlib.asynccontextmanager
+async def answering_requests(ctx: TargetContext) -> AsyncIterator[None]:
+    """Wrap a reconcile. One that fails is answered too, but not one that is cancelled."""
+    try:
+        yield
+    except RequeueError:
+        await _answer(ctx)
+        raise
+    await _answer(ctx)
+
+
+async def _answer(ctx: TargetContext) -> None:
+    action, status = action_for(ctx.bundle, ctx.target, ctx.member), ctx.writer.status
+    if action is TargetAction.SUSPEND:
+        return
+    plans = []
+    if action is TargetAction.DEPLOY and status.phase != "Unreachable":
+        if content := _awaiting_content(ctx):
+            plans.append(await _summary("apply", content.digest, _plan_apply(ctx, content)))
+        plans += [
+            await _removal(ctx, each.uid, BundleId(each.bundle, each.namespace))
+            for each in status.departed
+            if each.needs_approval
+        ]
+    elif action is TargetAction.LEAVE or status.reason in (DEPARTED, MASS_DELETE):
+        try:
+            plans.append(await _removal(ctx, ""))
+        finally:
+            ctx.state.disconnect()
+    reconciled = ctx.bundle.reconcile_id if action is TargetAction.DEPLOY else status.reconciled
+    if (status.plans, status.reconciled) != (tuple(plans), reconciled):
+        await ctx.writer.update(plans=tuple(plans), reconciled=reconciled)
+
+
+def _awaiting_content(ctx: TargetContext) -> TargetContent | None:
+    """Return the content that waits for its stage's approval, or for that of a mass delete."""
+    status, content = ctx.writer.status, ctx.state.proposed
+    if not (content and status.proposal and status.proposal.content == content.digest):
+        return None
+    if content.digest == status.content:
+        return content if status.reason == MASS_DELETE else None
+    stages = assign_stages(ctx.bundle.spec.rollout, [ctx.member])
+    return content if any(stage.approval and stage.clusters for stage in stages) else None
+
+
+async def _plan_apply(ctx: TargetContext, content: TargetContent) -> Plan:
+    await ctx.connect()
+    is_refused = ctx.writer.status.reason == MASS_DELETE and content.digest == (
+        ctx.writer.status.content
+    )
+    options = Options(take_over=True, allow_mass_delete=is_refused)
+    async with ctx.run(content.bundle, options, project=project_scope(ctx)) as run:
+        return await run.preview(content.rendered)
+
+
+async def _removal(ctx: TargetContext, subject: str, other: BundleId | None = None) -> PlanSummary:
+    """Plan the removal of the Bundle's own inventory, or of a departed one of its project."""
+    spec, releases = ctx.bundle.spec, is_orphaning(ctx.bundle, ctx.target)
+    if other:
+        link, key = ctx.bundle.project, ctx.bundle.key._replace(name=other.name)
+        moved = ctx.hub.cache.bundles.items.get(key) if link and key.name in link.bundles else None
+        spec = moved.spec if moved else BundleSpec()
+        releases = spec.deletion_policy == "orphan"
+
+    async def plan() -> Plan:
+        await ctx.connect()
+        async with ctx.run(other=other) as run:
+            stored = (await run.read_inventory()).header
+        options = Options(
+            no_hooks=spec.no_hooks,
+            delete_data=spec.delete_data,
+            allow_mass_delete=ctx.writer.status.reason == MASS_DELETE,
+        )
+        verb, scope = Verb.RELEASE if releases else Verb.DESTROY, project_scope(ctx)
+        opening = ctx.run(None, options, verb=verb, other=other, stored=stored, project=scope)
+        async with opening as run:
+            return await run.preview()
+
+    return await _summary("release" if releases else "destroy", subject, plan())
+
+
+async def _summary(
+    verb: Literal["apply", "destroy", "release"], subject: str, planning: Awaitable[Plan]
+) -> PlanSummary:
+    try:
+        return summarize_plan(await planning, verb, subject)
+    except FlotilError as error:
+        return PlanSummary(verb=verb, subject=subject, errors=(describe_error(error)[:600],))
