@@ -7,7 +7,7 @@ read is an error, since the objects in it would otherwise be pruned.
 import os
 import shlex
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,9 +22,11 @@ from flotil.sources.content import (
     printable,
 )
 from flotil.sources.inputs import read_stream
+from flotil.spec.globs import FileFilter
 
 _EXTENSIONS = (".yaml", ".yml", ".json")
 KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+_ALL = FileFilter()
 
 
 def has_kustomization(folder: Path) -> bool:
@@ -36,7 +38,7 @@ def has_kustomization(folder: Path) -> bool:
 
 
 def read_path(
-    path: Path, already_read: set[str], tree: SourceTree = LOCAL_TREE
+    path: Path, already_read: set[str], tree: SourceTree = LOCAL_TREE, chosen: FileFilter = _ALL
 ) -> Iterator[DataSource]:
     """Yield the content of a file, or of each manifest file under a folder.
 
@@ -46,10 +48,13 @@ def read_path(
     status = _stat(path, tree)
     real = os.path.realpath(path)
     if stat.S_ISDIR(status.st_mode):
-        files = list(_walk(path, real, tree))
+        files = list(_walk(path, real, tree, chosen))
         if not files:
             problem = "this folder has no .yaml, .yml or .json files"
+            problem += " that include and exclude choose" if chosen else ""
             raise tree.error(path, problem, "Check the path.")
+    elif chosen:
+        raise tree.error(path, "not a folder", "Remove include and exclude.")
     else:
         _refuse_templates(path.parent, [path.name], tree)
         files = [(path, real, status)]
@@ -79,12 +84,20 @@ def check_folder(path: Path, tree: SourceTree) -> None:
 
 
 def _walk(
-    root: Path, real_root: str, tree: SourceTree
+    root: Path, real_root: str, tree: SourceTree, chosen: FileFilter
 ) -> Iterator[tuple[Path, str, os.stat_result]]:
     """Follow links, but enter each folder once, which also ends loops."""
     entered = {real_root}
     above = {str(parent) for parent in Path(real_root).parents}
-    pending = _entries(root, real_root, tree)
+
+    def is_chosen(path: Path) -> bool:
+        if not chosen:
+            return True
+        relative = path.relative_to(root).as_posix()
+        # What is neither a file nor a folder may stand for a folder that was not fetched.
+        return chosen.takes(relative) if os.path.isfile(path) else chosen.enters(relative)  # noqa: PTH113
+
+    pending = _entries(root, real_root, tree, is_chosen)
     while pending:
         path, real = pending.pop()
         is_manifest = path.name.lower().endswith(_EXTENSIONS)
@@ -97,7 +110,7 @@ def _walk(
                 raise tree.error(path, problem, "Remove it.")
             if real not in entered:
                 entered.add(real)
-                pending += _entries(path, real, tree)
+                pending += _entries(path, real, tree, is_chosen)
         elif is_manifest:
             if not stat.S_ISREG(status.st_mode):
                 remedy = Suggestion("Name a pipe directly, with its own -f.")
@@ -105,14 +118,16 @@ def _walk(
             yield path, real, status
 
 
-def _entries(folder: Path, real_folder: str, tree: SourceTree) -> list[tuple[Path, str]]:
+def _entries(
+    folder: Path, real_folder: str, tree: SourceTree, is_chosen: Callable[[Path], bool]
+) -> list[tuple[Path, str]]:
     """List the entries that are not hidden, with their real paths, in reverse order of name."""
     try:
         with os.scandir(folder) as entries:
             is_link = {e.name: e.is_symlink() for e in entries if not e.name.startswith(".")}
     except OSError as error:
         raise tree.error(folder, f"cannot be read: {error.strerror}") from None
-    names = sorted(is_link, reverse=True)
+    names = sorted((name for name in is_link if is_chosen(folder / name)), reverse=True)
     _refuse_templates(folder, names, tree)
     base = real_folder.rstrip(os.sep) + os.sep
     return [

@@ -15,6 +15,7 @@ from flotil.errors import InputError
 from flotil.manifests import Manifest, ObjectRef, kinds
 from flotil.manifests.limits import out_of_memory, shared_alias_budget
 from flotil.sources import ciphertext, fetchers
+from flotil.sources.adjustments import adjust
 from flotil.sources.concurrency import IdentityKey, gather_in_order, run_in_thread
 from flotil.sources.content import LOCAL_TREE, FetchedSource, SourceFiles
 from flotil.sources.files import check_folder, has_kustomization, read_path
@@ -29,6 +30,8 @@ from flotil.sources.model import (
 )
 from flotil.sources.parsing import merge_results, parse_unencrypted
 from flotil.sources.session import ClusterRequiredError, SourceContext, local_path_error
+from flotil.sources.variables import ReadVariables, read_variables
+from flotil.spec.sources import SourceSpec, VarsFrom
 
 T = TypeVar("T")
 _Part: TypeAlias = tuple[LoadResult, tuple[SourceRevision, ...]]
@@ -55,9 +58,16 @@ class Loader:
     async def __aexit__(self, *_: object) -> None:
         await self._context.close()
 
-    def needs_cluster(self, sources: Sequence[Source]) -> bool:
-        """Check whether `load` would need the target cluster's client."""
+    def needs_cluster(self, sources: Sequence[Source], variables: Sequence[VarsFrom] = ()) -> bool:
+        """Check whether `load` or `variables` would need the target cluster's client."""
+        if variables and not self._context.config_reader:
+            return True
         return any(_needs_cluster(*self._unwrap(source)) for source in sources)
+
+    async def variables(
+        self, references: Sequence[VarsFrom], target: RenderTarget | None = None
+    ) -> ReadVariables:
+        return await read_variables(references, replace(self._context, target=target))
 
     async def resolve(self, sources: Sequence[Source]) -> tuple[SourceRevision, ...]:
         """Fetch everything that needs no target cluster. Later loads use these same revisions."""
@@ -216,6 +226,9 @@ async def _load(
         part = await helm.render(source.spec.helm, fetched.tree, context)
     else:
         part = await _parse(await _files(source, fetched, context), context, substitution)
+    if isinstance(source, SpecSource):
+        is_substituted = bool(substitution or source.spec.helm)
+        part = await adjust(part, source.spec, context, is_substituted=is_substituted)
     if part.empty and isinstance(source, SpecSource) and source.spec.optional:
         key = "optional", IdentityKey(part)
         part = await context.once(key, partial(_allow_empty, part), bypass=part.single_use)
@@ -226,28 +239,32 @@ async def _files(source: Source, fetched: FetchedSource, context: SourceContext)
     if isinstance(tree := fetched.content, SourceFiles):
         return tree
     if isinstance(source, SpecSource):
-        relative, overlay = source.spec.kustomize or source.spec.path or "", source.spec.kustomize
+        spec = source.spec
     else:
         assert isinstance(source, PathSource)
-        relative, overlay = str(source.path), None
+        spec = SourceSpec(path=str(source.path))
+    relative, overlay, chosen = spec.kustomize or spec.path or "", spec.kustomize, spec.file_filter
     if tree is None:
         raise local_path_error(LOCAL_TREE.name(Path(relative)))
 
     async def read() -> SourceFiles:
         path = tree.locate(relative)
-        if not has_kustomization(path):
+        if not spec.build and (chosen or not has_kustomization(path)):
             if not overlay:
-                return SourceFiles(await run_in_thread(lambda: tuple(read_path(path, set(), tree))))
+                files = read_path(path, set(), tree, chosen)
+                return SourceFiles(await run_in_thread(lambda: tuple(files)))
             check_folder(path, tree)
             raise InputError(
                 f"{tree.name(path)}: this folder has no kustomization.yaml",
-                remedy="For plain manifests, use path.",
+                remedy="For plain manifests, use path, or set `build.generate: true`.",
             )
         from flotil.sources.kustomize import build
 
-        return await build(path, tree, context)
+        return await build(path, tree, context, spec)
 
-    return await context.once(("read", tree, relative, bool(overlay)), read)
+    return await context.once(
+        ("read", tree, relative, bool(overlay), chosen, repr(spec.build)), read
+    )
 
 
 async def _parse(

@@ -23,6 +23,7 @@ from flotil.sources.model import ConfigReader, RenderTarget, SourceAccess, Sourc
 from flotil.sources.remote.credentials import SourceCredentials, credentials_from
 from flotil.sources.remote.retries import AccessRefusedError, HostUnavailableError
 from flotil.spec.base import SecretRef
+from flotil.spec.helm import ConfigObjectRef
 
 if TYPE_CHECKING:
     from flotil.sources.remote.cache import DiskCache
@@ -183,6 +184,25 @@ class SourceContext:
             f"{kind}/{self._reader_for(name).namespace}/{name}: not found",
             remedy="Create it first: a bundle cannot read what it has yet to apply.",
             retryable=True,
+        )
+
+    async def referenced_object(
+        self, ref: ConfigObjectRef, *, optional: bool
+    ) -> tuple[ConfigObject | None, SourceRevision]:
+        """Read what `valuesFrom` or `varsFrom` names. An absent object has a revision too."""
+        reader, context = self._reader_for(f"{ref.kind}/{ref.name}"), self
+        if ref.namespace and ref.namespace != reader.namespace:
+            if self.config_reader:
+                raise InputError(
+                    f"{ref.kind}/{ref.namespace}/{ref.name}: a Bundle on a hub reads only from its "
+                    f"own namespace, {reader.namespace}",
+                    remedy="Put the object there, and remove `namespace` beside its name.",
+                )
+            context = replace(self, config_reader=replace(reader, namespace=ref.namespace))
+        read = context.find_config_object if optional else context.config_object
+        found = await read(ref.kind, ref.name)
+        return found, found.revision if found else SourceRevision(
+            f"{ref.kind}/{ref.name}", "absent"
         )
 
     async def decryption_keys(self, name: str) -> ConfigObject:

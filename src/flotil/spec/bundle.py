@@ -25,7 +25,7 @@ from flotil.spec.base import (
 )
 from flotil.spec.fleet import ClusterSelector, Override, RolloutSpec, StageSpec
 from flotil.spec.run_settings import RunSettings
-from flotil.spec.sources import Decryption, SourceSpec
+from flotil.spec.sources import Decryption, SourceSpec, VarsFrom
 
 Policy: TypeAlias = Literal["manage", "fallback", "keep", "immutable", "ignore"]
 UpdateStrategy: TypeAlias = Literal["apply", "update", "patch", "merge", "mergeOverwrite"]
@@ -244,6 +244,9 @@ class BundleSpec(RunSettings, frozen=True, kw_only=True):
         tuple[ObjectRule, ...],
         doc("Sets how objects are handled. Rules override annotations, and later rules win."),
     ] = ()
+    prune: Annotated[
+        bool, doc("With false, an apply keeps and lists the objects that left the sources.")
+    ] = True
     deletion_groups: Annotated[_DeletionGroups | None, doc("Orders what destroy deletes.")] = None
     deletion_groups_during_update: Annotated[
         _DeletionGroups | None, doc("Orders what an apply prunes.")
@@ -254,6 +257,9 @@ class BundleSpec(RunSettings, frozen=True, kw_only=True):
     exports: Annotated[tuple[Export, ...], doc("Reads values once the bundle is ready.")] = ()
     clusters: Annotated[ClusterSelector | None, doc("Selects clusters. The default is all.")] = None
     vars: Annotated[Variables, doc("Sets variables. A cluster's own and --var win.")] = {}
+    vars_from: Annotated[
+        tuple[VarsFrom, ...], doc("Reads variables from ConfigMaps and Secrets. `vars` win.")
+    ] = ()
     substitute: Annotated[
         Literal["values", "text"] | None,
         doc(

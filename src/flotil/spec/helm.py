@@ -9,6 +9,7 @@ from flotil.manifests.parsed_document import FieldPath
 from flotil.spec.base import DnsLabel, SecretRef, Spec, Subdomain, Text, doc, subdomain
 from flotil.spec.errors import FieldError
 from flotil.spec.fleet import OPTIONAL_CLUSTERS, ClusterSelector, check_clusters
+from flotil.spec.kustomize import PostRenderer, check_post_renderer
 from flotil.spec.source_fields import variable_refusal
 
 MAX_RELEASE_NAME = 53
@@ -22,15 +23,26 @@ ValuesFiles: TypeAlias = Annotated[
 ]
 
 
-class ValuesFrom(Spec, frozen=True, kw_only=True):
-    """Reads values from a ConfigMap or Secret."""
+class ConfigObjectRef(Spec, frozen=True, kw_only=True):
+    """Refers to a ConfigMap or Secret."""
 
     kind: Annotated[Literal["ConfigMap", "Secret"], doc("Gives the object's kind.")]
     name: Annotated[Subdomain, doc("Names the object.")]
+    namespace: Annotated[
+        DnsLabel | None, doc("The default is the Bundle's, and a hub allows no other.")
+    ] = None
+
+
+class ValuesFrom(ConfigObjectRef, frozen=True, kw_only=True):
+    """Reads values from a ConfigMap or Secret."""
+
     key: Annotated[Text, doc("Names the key that holds the values.")] = "values.yaml"
     target_path: Annotated[
         Text | None, doc("Sets only this value, such as auth.password, to the key's text.")
     ] = None
+    set: Annotated[
+        bool, doc("Reads the text for targetPath as --set does: typed, and over `values`.")
+    ] = False
     optional: Annotated[bool, doc("Allows the object or the key to be absent.")] = False
 
 
@@ -80,6 +92,13 @@ class HelmSpec(Spec, frozen=True, kw_only=True):
         tuple[ClusterValues, ...],
         doc("Sets values for some clusters. They win over all the others."),
     ] = ()
+    skip_schema_validation: Annotated[bool, doc("Skips the check against the schema.")] = False
+    digest_in_version: Annotated[
+        bool, doc("Shows templates the version as 1.2.3+DIGEST, as Flux does for an OCIRepository.")
+    ] = False
+    post_renderers: Annotated[
+        tuple[PostRenderer, ...], doc("Changes the chart's output with Kustomize, in order.")
+    ] = ()
 
     @property
     def layers(self) -> "list[HelmSpec | ClusterValues]":
@@ -108,6 +127,8 @@ def check_helm(helm: HelmSpec, path: FieldPath) -> None:
     if helm.repo and "://" in helm.chart:
         raise FieldError((*path, "chart"), "is an address, and so is repo", "Remove repo.")
     _check_target_paths(helm.values_from, path)
+    for index, step in enumerate(helm.post_renderers):
+        check_post_renderer(step, (*path, "postRenderers", index))
     for index, layer in enumerate(helm.cluster_values):
         here = (*path, "clusterValues", index)
         check_clusters(layer.clusters, (*here, "clusters"))
@@ -117,13 +138,15 @@ def check_helm(helm: HelmSpec, path: FieldPath) -> None:
 
 
 def _check_target_paths(references: tuple[ValuesFrom, ...], path: FieldPath) -> None:
-    step = r"(?:\\.|[^.\\\[\]])+"
+    step = r"(?:\\.|[^.\\\[\]])+(?:\[[0-9]{1,4}\])*"
     for index, reference in enumerate(references):
+        if reference.set and not reference.target_path:
+            raise FieldError((*path, "valuesFrom", index, "set"), "needs targetPath", "Add one.")
         if reference.target_path and not re.fullmatch(
             rf"{step}(?:\.{step})*", reference.target_path
         ):
             raise FieldError(
                 (*path, "valuesFrom", index, "targetPath"),
-                "not a path of map keys",
-                r"Write it like auth.password, with \. for a dot in a key. Lists cannot be set.",
+                "not a path of map keys and list indexes",
+                r"Write it like auth.password or env[0].value, with \. for a dot in a key.",
             )

@@ -7,13 +7,17 @@ from typing import Annotated, TypeAlias
 from msgspec import structs
 
 from flotil.manifests.parsed_document import FieldPath
+from flotil.manifests.selectors import LABEL_RULE, is_label_key
 from flotil.manifests.variable_syntax import VariableError, parse
 from flotil.spec.addresses import OCI_TAG, OCI_URL
-from flotil.spec.base import ConfigMapRef, SecretRef, Spec, Text, doc, pattern
+from flotil.spec.base import ConfigMapRef, ObjectSelector, SecretRef, Spec, Text, doc, pattern
+from flotil.spec.checks import check_selector
 from flotil.spec.errors import FieldError
 from flotil.spec.fleet import ClusterSelector, check_clusters
 from flotil.spec.git import GitSpec, check_git
-from flotil.spec.helm import HelmSpec, check_helm
+from flotil.spec.globs import FileFilter, check_glob
+from flotil.spec.helm import ConfigObjectRef, HelmSpec, check_helm
+from flotil.spec.kustomize import BuildSpec, check_build
 from flotil.spec.source_fields import (
     FOLDER,
     LOGIN,
@@ -57,6 +61,18 @@ class OciSpec(Spec, frozen=True, kw_only=True):
     insecure: Annotated[bool, doc("Connects to the registry over plain HTTP.")] = False
 
 
+class VarsFrom(ConfigObjectRef, frozen=True, kw_only=True):
+    """Reads one variable from each key of a ConfigMap or Secret."""
+
+    optional: Annotated[bool, doc("Allows the object to be absent.")] = False
+
+
+class Omission(ObjectSelector, frozen=True, kw_only=True):
+    """Leaves out the source's objects that match every field that is set."""
+
+    optional: Annotated[bool, doc("Allows it to match no object.")] = False
+
+
 class SourceSpec(Spec, frozen=True, kw_only=True):
     """Set at most one of git, oci, url, configMap and secret, and of path, kustomize and helm."""
 
@@ -64,6 +80,7 @@ class SourceSpec(Spec, frozen=True, kw_only=True):
         Text | None, doc("Reads a file or folder, relative to the Bundle file, git or oci.")
     ] = None
     kustomize: Annotated[Text | None, doc("Builds the kustomization in this folder.")] = None
+    build: Annotated[BuildSpec | None, doc("Adds settings to that kustomization.")] = None
     helm: Annotated[HelmSpec | None, doc("Renders a Helm chart.")] = None
     git: Annotated[GitSpec | None, doc("Fetches a Git repository.")] = None
     oci: Annotated[OciSpec | None, doc("Fetches an OCI artifact.")] = None
@@ -75,6 +92,12 @@ class SourceSpec(Spec, frozen=True, kw_only=True):
     verify: Annotated[
         VerifySpec | None, doc("Requires a signature on what git, oci or helm fetches.")
     ] = None
+    include: Annotated[
+        tuple[Text, ...], doc("Reads only the files of the folder that match one of these globs.")
+    ] = ()
+    exclude: Annotated[tuple[Text, ...], doc("Skips the files that match one of these globs.")] = ()
+    omit: Annotated[tuple[Omission, ...], doc("Leaves out some of its objects.")] = ()
+    annotations: Annotated[dict[str, str], doc("Annotates each of its objects.")] = {}
     clusters: Annotated[
         ClusterSelector | None, doc("Selects the clusters that get it. The default is all.")
     ] = None
@@ -85,6 +108,10 @@ class SourceSpec(Spec, frozen=True, kw_only=True):
     @property
     def varies_by_cluster(self) -> bool:
         return bool(self.clusters or variable_fields(self))
+
+    @property
+    def file_filter(self) -> FileFilter:
+        return FileFilter(self.include, self.exclude)
 
 
 def check_bundle_source(source: SourceSpec, path: FieldPath, exported: Collection[str]) -> None:
@@ -156,3 +183,29 @@ def check_source(source: SourceSpec, path: FieldPath) -> None:
     if source.url and not re.fullmatch(r"(?i)https?://[^\x00-\x1f]+", source.url.strip()):
         remedy = "For a repository or an artifact, use git or oci."
         raise FieldError((*path, "url"), "not an http or https URL", remedy)
+    _check_adjustments(source, path)
+
+
+def _check_adjustments(source: SourceSpec, path: FieldPath) -> None:
+    if source.build:
+        if not source.kustomize:
+            remedy = "Name the folder with kustomize. For a chart, use helm.postRenderers."
+            raise FieldError((*path, "build"), "needs kustomize", remedy)
+        check_build(source.build, (*path, "build"))
+    is_listed = not (source.helm or source.url or source.config_map or source.secret) and (
+        not source.kustomize or (source.build and source.build.generate)
+    )
+    for field, patterns in (("include", source.include), ("exclude", source.exclude)):
+        if patterns and not is_listed:
+            problem = "is only for a folder of manifests, or one with build.generate"
+            raise FieldError((*path, field), problem, "To leave objects out, use omit.")
+        for index, text in enumerate(patterns):
+            check_glob(text, (*path, field, index))
+    for index, entry in enumerate(source.omit):
+        if entry == Omission(optional=entry.optional):
+            remedy = "Give it a kind, name or other field."
+            raise FieldError((*path, "omit", index), "is empty", remedy)
+        check_selector(entry.label_selector, (*path, "omit", index, "labelSelector"))
+    for key in source.annotations:
+        if not is_label_key(key.lower()):
+            raise FieldError((*path, "annotations", key), "not a valid annotation key", LABEL_RULE)

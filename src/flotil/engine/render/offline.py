@@ -63,7 +63,7 @@ def set_namespaces(
 
 
 def split_hooks(
-    placed: list[Manifest], bundle: str
+    placed: list[Manifest], bundle: str, read: Callable[[Manifest], Hook | None] = read_hook
 ) -> tuple[dict[ObjectRef, Manifest], list[tuple[Manifest, Hook]]]:
     """Return the ordinary objects and the hooks that can run. Raises InputError for a duplicate."""
     objects: dict[ObjectRef, Manifest] = {}
@@ -72,7 +72,7 @@ def split_hooks(
     for manifest in placed:
         ref, hook = ObjectRef.of(manifest.body), None
         if has_hook_annotation(manifest.body["metadata"]):
-            hook = read_hook(manifest)
+            hook = read(manifest)
             if _has_only_generate_name(manifest):
                 unnamed[ref] += 1
                 ref = ref._replace(name=ref.name[:57] + digest([bundle, unnamed[ref]])[:5])

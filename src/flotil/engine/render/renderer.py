@@ -20,15 +20,24 @@ from flotil.engine.render import substitution
 from flotil.engine.render.cluster_sources import ClusterSources
 from flotil.engine.render.overrides import apply_overrides
 from flotil.engine.render.release_state import read_generated, read_installed
-from flotil.engine.render.revision import revision_of
+from flotil.engine.render.revision import named, revision_of
+from flotil.engine.render.secret_variables import render_with_secrets
 from flotil.engine.render.substitution import UnsetVariablesError, missing_error
 from flotil.errors import InputError, Suggestion
 from flotil.manifests import Manifest, ObjectRef, annotations_of, labels_of
 from flotil.manifests.variables import OPT_OUT, Substitution, opts_out
 from flotil.sources.inputs import ObjectSource, Source
 from flotil.sources.loader import Loader
-from flotil.sources.model import LoadResult, Omissions, RenderTarget, SourceRevision
+from flotil.sources.model import (
+    LoadResult,
+    Omissions,
+    ReleaseId,
+    ReleaseState,
+    RenderTarget,
+    SourceRevision,
+)
 from flotil.sources.session import ClusterRequiredError
+from flotil.sources.work_tree import WorkTree
 from flotil.spec.fleet import Override
 from flotil.spec.selection import selects_cluster, takes_variables
 
@@ -74,6 +83,7 @@ class Renderer:
         self._sources = ClusterSources(bundle)
         self._takes_variables = takes_variables(self._spec)
         self._bases: dict[Hashable, _Base] = {}
+        self._work_trees: dict[Hashable, WorkTree] = {}
         self._in_text: dict[Hashable, Substitution] = {}
         # Objects given in Python have no text, so either mode works on their values.
         given = (source for source in bundle._sources if isinstance(source, ObjectSource))
@@ -92,7 +102,14 @@ class Renderer:
 
     async def resolve(self, targets: Iterable[RenderTarget]) -> tuple[SourceRevision, ...]:
         """Fetch the sources of these clusters, and return their revisions."""
-        return await self._loader.resolve(self.sources_for(targets))
+        revisions = await self._loader.resolve(self.sources_for(targets))
+        with suppress(ClusterRequiredError):
+            revisions += tuple((await self._loader.variables(self._spec.vars_from)).revisions)
+        return tuple(dict.fromkeys(revisions))
+
+    def needs_cluster(self, sources: Sequence[Source]) -> bool:
+        """Check whether these sources, or the bundle's variables, are read from the cluster."""
+        return self._loader.needs_cluster(sources, self._spec.vars_from)
 
     async def prepare(self, targets: list[RenderTarget]) -> None:
         """Raise InputError for any mistake that can be found without contacting a cluster.
@@ -121,10 +138,58 @@ class Renderer:
             every = self._sources.of(target)
         except UnsetVariablesError as missing:
             return missing.places
+        if self._spec.vars_from:  # Which variables are set is known only once they are read.
+            return {}
         sources = [source for source in every if not self._loader.needs_cluster([source])]
         return await self.unset_variables(sources, target) if sources or not every else {}
 
     async def render(self, target: RenderTarget) -> Rendered:
+        if not self._spec.vars_from:
+            return await self._render(target)
+        if not self._spec.substitute:
+            raise self._unused("varsFrom")
+        read = await self._loader.variables(self._spec.vars_from, target)
+        given = {**self._spec.vars, **target.vars}
+        values = {name: text for name, text in read.values.items() if name not in given}
+        if in_source := sorted(self._sources.variables & values.keys()):
+            raise InputError(
+                f"a source of bundle {self._bundle.name} uses {in_source[0]}, which varsFrom sets",
+                remedy="Sources are fetched before a cluster is read. Set it in `vars`.",
+            )
+        if self._spec.substitute == "text":  # A line break would end the YAML scalar.
+            values = {name: text.replace("\n", "") for name, text in values.items()}
+        states: dict[ReleaseId, ReleaseState] = {}
+        is_first = True
+
+        async def first_state(release: ReleaseId, inputs: str) -> ReleaseState:
+            # The render with other secret values must not count as a change of the release.
+            if is_first or release not in states:
+                assert target.release
+                states[release] = await target.release(release, inputs)
+            return states[release]
+
+        async def render(variables: Mapping[str, str]) -> Rendered:
+            nonlocal is_first
+            release = first_state if target.release else None
+            found = await self._render(replace(target, vars=variables, release=release))
+            is_first = False
+            return found
+
+        rendered = await render_with_secrets(render, values | given, read.secret & values.keys())
+        return replace(
+            rendered,
+            sources=tuple(dict.fromkeys((*rendered.sources, *read.revisions))),
+            variables=rendered.variables - values.keys(),
+        )
+
+    def _unused(self, field: str) -> InputError:
+        return InputError(
+            f"bundle {self._bundle.name} sets `{field}` but not `substitute`, so no variable "
+            "would be replaced",
+            remedy=f"Set `substitute: values`, or remove `{field}`.",
+        )
+
+    async def _render(self, target: RenderTarget) -> Rendered:
         try:
             draft = await self._draft(self._sources.of(target), target)
         except UnsetVariablesError as missing:
@@ -172,11 +237,7 @@ class Renderer:
     async def _draft(self, sources: Sequence[Source], target: RenderTarget) -> _Draft:
         mode = self._spec.substitute
         if self._spec.vars and not self._takes_variables:
-            raise InputError(
-                f"bundle {self._bundle.name} sets `vars` but not `substitute`, so no variable "
-                "would be replaced",
-                remedy="Set `substitute: values`, or remove `vars`.",
-            )
+            raise self._unused("vars")
         is_whole = len(sources) == len(self._sources.of(target))
         given = {**self._spec.vars, **target.vars}
         variables = given if mode else {}
@@ -221,6 +282,9 @@ class Renderer:
         draft = base.drafts.get(key)
         if draft is None or in_values.missing:
             draft = self._substitute(base, selected, in_values, used)
+            tree = self._work_trees.setdefault(tuple(map(id, sources)), WorkTree(sources))
+            about = self._bundle, base.loaded, base.variable, target.run_vars, tree
+            draft = replace(draft, rendered=named(draft.rendered, *about))
         if in_values.missing or in_text.missing:
             raise UnsetVariablesError(in_values.missing | in_text.missing)
         return base.drafts.setdefault(key, draft)

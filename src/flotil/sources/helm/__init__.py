@@ -19,6 +19,7 @@ from flotil.sources.helm.empty_parts import blank_values, empty_parts
 from flotil.sources.helm.features import CLUSTER_FEATURES, TemplateFeature, combined, features_of
 from flotil.sources.helm.generated_fields import with_values
 from flotil.sources.helm.generated_values import ReusedValues, hash_inputs, reuse_generated_values
+from flotil.sources.helm.post_render import post_render
 from flotil.sources.helm.preflight import check_can_render
 from flotil.sources.helm.renderer import features_by_file
 from flotil.sources.helm.resolver import resolve_chart
@@ -27,9 +28,9 @@ from flotil.sources.helm.values import (
     entries,
     likely_secrets,
     read_values_file,
-    read_values_object,
     values_for,
 )
+from flotil.sources.kustomize.edits import fields_of
 from flotil.sources.model import EmptyInput, LoadResult, ReleaseId, ReleaseState, SourceRevision
 from flotil.sources.session import ClusterRequiredError, SourceContext
 from flotil.spec.base import SUBDOMAIN
@@ -52,7 +53,7 @@ async def resolve(
             # If an object is for some clusters only, its absence fails only those clusters.
             optional = each.optional or layer is not spec
             with suppress(ClusterRequiredError):
-                revisions.append((await read_values_object(each, context, optional=optional))[1])
+                revisions.append((await context.referenced_object(each, optional=optional))[1])
     return tuple(dict.fromkeys(revisions))
 
 
@@ -61,6 +62,8 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
     target = context.target
     assert target
     chart, revision = await resolve_chart(spec, tree, context)
+    if spec.digest_in_version:
+        chart = await context.once.in_thread(("helm digest", chart), chart.with_digest_in_version)
     release = spec.release_name or target.bundle
     if len(release) > MAX_RELEASE_NAME or not re.fullmatch(SUBDOMAIN, release):
         raise InputError(
@@ -87,11 +90,16 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
         revision=state.revision,
         upgrade=state.upgrade,
         skip_crds=spec.skip_crds,
+        skip_schema=spec.skip_schema_validation,
         values=dump_yaml([values.merged]).encode(),
         features=features,
         secrets=frozenset(values.secrets | likely_secrets(values.merged)),
         public_words=" ".join([release, *(key for key, _ in entries(values.merged))]),
     )
+    steps = [(fields_of(each), each.hooks) for each in spec.post_renderers]
+    if target.substitute:
+        where = f"the postRenderers of {chart.label}"
+        steps = [(target.substitute(fields, where), hooks) for fields, hooks in steps]
     if target.preflight and given.features & CLUSTER_FEATURES:
         # Values that all clusters share need no trial: they fail on the first, before any write.
         if target.trial or spec.cluster_values or (target.substitute and target.vars):
@@ -111,9 +119,16 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
             warnings.append(problem := f"{chart.label}: the chart renders no objects")
             empty += (EmptyInput.whole(problem),)
         placed = partial(_in_release, name.key, spec.namespace)
-        manifests = list(map(placed, with_values(result.manifests, kept.fields, kept.values)))
+        manifests = with_values(result.manifests, kept.fields, kept.values)
         secrets = await secret_values(result, values, context)
         secrets |= mark_generated(given, kept.values.values())
+        withheld = list(result.withheld)
+        for index, (fields, hooks) in enumerate(steps):
+            step, hidden = f"{chart.label}: postRenderers[{index}]", secrets | given.secrets
+            every, count = [*manifests, *withheld], len(manifests)
+            done = await post_render(every, fields, step, context, hooks=hooks, secrets=hidden)
+            manifests, withheld = (list(filter(None, x)) for x in (done[:count], done[count:]))
+        manifests = list(map(placed, manifests))
         await run_in_thread(lambda: check_decrypted(manifests))
         templated = frozenset(map(id, manifests))
         return LoadResult(
@@ -123,7 +138,7 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
             warnings=tuple(dict.fromkeys(warnings)),
             sensitive=templated if secrets else frozenset(),
             templated=templated,
-            withheld=tuple(map(placed, result.withheld)),
+            withheld=tuple(map(placed, withheld)),
             empty=empty,
             generated=kept.records,
             single_use=result.looked_up,
@@ -131,7 +146,8 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
 
     objects = len(result.manifests), *map(IdentityKey, result.withheld)
     key = "helm loaded", renders, objects, revisions, frozenset(values.secrets), tuple(values.blank)
-    return await context.once((*key, kept.key, spec.namespace), load, bypass=result.looked_up)
+    settings = kept.key, spec.namespace, repr(steps)
+    return await context.once((*key, *settings), load, bypass=result.looked_up)
 
 
 def _in_release(key: str, namespace: str | None, manifest: Manifest) -> Manifest:

@@ -5,13 +5,14 @@ Helm is given these files and no others, so what is checked here is what it rend
 
 import hashlib
 import io
+import json
 import os
 import posixpath
 import re
 import tarfile
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
@@ -82,6 +83,16 @@ class Chart:
             )
             for prefix in prefixes
         }
+
+    def with_digest_in_version(self) -> "Chart":
+        """Put the digest in the version's build metadata. Charts copy that into Pods' labels."""
+        digest = (self.package_digest or self.digest).partition(":")[2][:12]
+        line = f"version: {json.dumps(self.version.partition('+')[0] + '+' + digest)}".encode()
+        # The other lines stay as written, since Helm reads `appVersion: 1.10` as text.
+        text, found = re.subn(rb"(?m)^version:.*", lambda _: line, self.files["Chart.yaml"])
+        if found != 1:
+            raise InputError(f"{self.label}: digestInVersion needs a `version:` line in Chart.yaml")
+        return replace(self, files={**self.files, "Chart.yaml": text})
 
     def pack(self) -> bytes:
         buffer = io.BytesIO()

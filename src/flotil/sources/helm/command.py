@@ -43,6 +43,7 @@ class HelmInput:
     revision: int = 1
     upgrade: bool = False
     skip_crds: bool = False
+    skip_schema: bool = False
     capabilities: Capabilities = field(default_factory=Capabilities)
     features: TemplateFeature
     secrets: frozenset[str] = field(repr=False)
@@ -62,6 +63,8 @@ async def template(
     options = [f"--namespace={given.namespace}", "--values=-"]
     if not given.skip_crds:
         options.append("--include-crds")
+    if given.skip_schema:
+        options.append("--skip-schema-validation")
     if given.upgrade:
         options.append("--is-upgrade")
     if server:

@@ -8,10 +8,10 @@ from typing import Any
 
 from flotil.errors import InputError
 from flotil.manifests import Json, maps, parse_documents
-from flotil.sources.config_objects import ConfigObject
 from flotil.sources.content import SourceTree, printable
 from flotil.sources.files import read_content
 from flotil.sources.helm.chart import Chart
+from flotil.sources.helm.set_values import parse_value, with_value
 from flotil.sources.helm.value_types import with_types
 from flotil.sources.model import SourceRevision
 from flotil.sources.session import SourceContext
@@ -61,9 +61,11 @@ async def values_for(
             values.secrets |= plain.secrets
             if not plain.data.strip():
                 values.blank.append(name)
-        for reference in layer.values_from:
+        for reference in (each for each in layer.values_from if not each.set):
             await _add_object(values, reference, context)
         values.add(await filled(layer.values, f"the values of {chart.label}"))
+        for reference in (each for each in layer.values_from if each.set):
+            await _add_object(values, reference, context)
     return values
 
 
@@ -114,18 +116,9 @@ async def _parsed(data: bytes, name: str, context: SourceContext) -> Json:
     return await context.once.in_thread(("helm values", data, name), parse)
 
 
-async def read_values_object(
-    reference: ValuesFrom, context: SourceContext, *, optional: bool
-) -> tuple[ConfigObject | None, SourceRevision]:
-    read = context.find_config_object if optional else context.config_object
-    found = await read(reference.kind, reference.name)
-    absent = SourceRevision(f"{reference.kind}/{reference.name}", "absent")
-    return found, found.revision if found else absent
-
-
 async def _add_object(values: MergedValues, reference: ValuesFrom, context: SourceContext) -> None:
     name = f"{reference.kind} {reference.name}"
-    found, revision = await read_values_object(reference, context, optional=reference.optional)
+    found, revision = await context.referenced_object(reference, optional=reference.optional)
     values.revisions.append(revision)
     if found is None or reference.key not in found.data:
         if reference.optional:
@@ -141,15 +134,15 @@ async def _add_object(values: MergedValues, reference: ValuesFrom, context: Sour
             layer = data.decode()
         except UnicodeDecodeError:
             raise InputError(f"{name}: not UTF-8 text") from None
-        for key in reversed(re.findall(r"(?:\\.|[^.\\])+", reference.target_path)):
-            layer = {re.sub(r"\\(.)", r"\1", key): layer}
+        layer = parse_value(layer) if reference.set else layer
+        values.merged = with_value(values.merged, reference.target_path, layer)
     else:
         plain = await decrypt_values(data, name, context)
         layer = await _parsed(plain.data, name, context)
         values.secrets |= plain.secrets
         if not (data.strip() or reference.optional):
             values.blank.append(name)
-    values.add(layer)
+        values.add(layer)
     if reference.kind == "Secret":
         values.secrets.update(filter(None, scalars(layer)))
 

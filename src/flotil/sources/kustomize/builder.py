@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from flotil.errors import InputError
@@ -10,6 +11,7 @@ from flotil.sources.concurrency import run_in_thread
 from flotil.sources.content import DataSource, SourceFiles, SourceTree
 from flotil.sources.files import read_content, read_file
 from flotil.sources.kustomize.command import build_error, run_kustomize
+from flotil.sources.kustomize.edits import edited_kustomization
 from flotil.sources.kustomize.encrypted import (
     EncryptedInput,
     Traces,
@@ -19,10 +21,12 @@ from flotil.sources.kustomize.encrypted import (
     traces_in,
 )
 from flotil.sources.kustomize.generators import GeneratorInput
+from flotil.sources.kustomize.mirror import build_with
 from flotil.sources.kustomize.quoting import Quoting
 from flotil.sources.kustomize.scanner import Scanner
 from flotil.sources.model import EmptyInput
 from flotil.sources.session import SourceContext
+from flotil.spec.sources import SourceSpec
 
 _CR_SEPARATOR = re.compile(rb"\r---\s")
 
@@ -41,13 +45,21 @@ class Build(SourceFiles):
     """The inputs that the output lacks. If there are any, it must be built again with them."""
 
 
-async def build(folder: Path, tree: SourceTree, context: SourceContext) -> Build:
+async def build(
+    folder: Path, tree: SourceTree, context: SourceContext, source: SourceSpec | None = None
+) -> Build:
     """Return the output of `kustomize build`, with facts about the files that went into it."""
-    scanner, name = Scanner(tree, context.access), tree.name(folder)
-    guarded = tree.confined or scanner.offline
+    spec, edited = source.build if source else None, {}
+    if source and spec:
+        edit = partial(edited_kustomization, folder, tree, spec, source.file_filter)
+        edited = await run_in_thread(edit)
+    scanner, name = Scanner(tree, context.access, edited, spec), tree.name(folder)
+    guarded = tree.confined or scanner.offline or spec is not None
     if guarded:
         await run_in_thread(lambda: scanner.check(folder))
-    done = await run_kustomize(folder, name, context)
+    done = await (
+        build_with({}, scanner, context) if spec else run_kustomize(folder, name, context)
+    )
     failure = build_error(name, tree.clean(done.stderr)) if done.status else None
     output = DataSource(b"" if failure else done.stdout, name)
 

@@ -33,12 +33,15 @@ _QUOTATIONS = [
 ]
 
 
-async def run_kustomize(folder: Path, name: str, context: SourceContext) -> programs.ProgramResult:
+async def run_kustomize(
+    folder: Path, name: str, context: SourceContext, *, enable_helm: bool = False
+) -> programs.ProgramResult:
     env = context.environment()
     has = partial(shutil.which, path=env.get("PATH"))
     use_kubectl = not has("kustomize") and has("kubectl")
     command = ["kubectl", "kustomize"] if use_kubectl else ["kustomize", "build"]
     command[0] = programs.find(command[0], env, name)
+    command += ["--enable-helm"] if enable_helm else []
     if not context.access.local:
         env = {
             **env,

@@ -12,13 +12,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from flotil.errors import InputError
 from flotil.manifests import dump_yaml
 from flotil.sources.concurrency import run_in_thread
 from flotil.sources.kustomize.command import run_kustomize
 from flotil.sources.kustomize.generators import GeneratorInput, redirect
-from flotil.sources.kustomize.scanner import Scanner
+from flotil.sources.kustomize.scanner import FILE_FIELDS, Scanner
 from flotil.sources.programs import ProgramResult
 from flotil.sources.session import SourceContext
 
@@ -38,7 +39,9 @@ async def build_with(
     try:
         await run_in_thread(lambda: _fill(root, scanner, aliases, pipes))
         with _serving(pipes):
-            done = await run_kustomize(_within(root, top.resolve()), name, context)
+            done = await run_kustomize(
+                _within(root, top.resolve()), name, context, enable_helm=scanner.spec.enable_helm
+            )
     except OSError as error:
         problem = f"{name}: cannot make a temporary copy: {error.strerror}"
         raise InputError(problem, remedy="Set TMPDIR.") from None
@@ -58,19 +61,52 @@ def _fill(
     for pipe in pipes:
         pipe.parent.mkdir(parents=True, exist_ok=True)
         os.mkfifo(pipe, 0o600)
+    inside: dict[Path, Path] = {}
     for config in scanner.configs:
         if config.file and not (copy := _follow(root, config.file)).exists():
             changed = redirect(config.documents, config.folder, aliases)
+            if scanner.spec.load_restrictor == "none":
+                # Each outside file gets a name inside, so Kustomize can still read no other.
+                names = {}
+                for text, path in scanner.outside_files(config).items():
+                    key, equals, _ = text.rpartition("=")
+                    alias = f"{secrets.token_hex(8)}/{path.name}"
+                    inside[_within(root, config.folder / alias)] = path.resolve()
+                    names[text] = key + equals + alias
+                changed = _renamed(changed, names)
             same = changed == config.documents
             copy.write_bytes(config.data if same else dump_yaml(changed).encode())
     for config in scanner.configs:
         for path in filter(scanner.may_read, config.paths()):
             real = path.resolve()
             if real.is_relative_to(config.folder) and not (copy := _follow(root, path)).exists():
-                try:
-                    copy.hardlink_to(real)
-                except OSError:
-                    shutil.copyfile(real, copy)
+                _link(real, copy)
+    for place, real in inside.items():
+        place.parent.mkdir()
+        if (own := _within(root, real)) in pipes:
+            os.mkfifo(place, 0o600)
+            pipes[place] = pipes[own]
+        else:
+            _link(own if own.exists() else real, place)
+    for home in filter(Path.is_dir, scanner.chart_homes):
+        for file in filter(scanner.may_read, home.rglob("*")):
+            if not (copy := _follow(root, file)).exists():
+                _link(file.resolve(), copy)
+
+
+def _link(real: Path, copy: Path) -> None:
+    try:
+        copy.hardlink_to(real)
+    except OSError:
+        shutil.copyfile(real, copy)
+
+
+def _renamed(value: Any, names: Mapping[str, str], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {inner: _renamed(item, names, inner.casefold()) for inner, item in value.items()}
+    if isinstance(value, list):
+        return [_renamed(item, names, key) for item in value]
+    return names.get(value, value) if isinstance(value, str) and key in FILE_FIELDS else value
 
 
 def _within(root: Path, real: Path) -> Path:

@@ -6,7 +6,7 @@ fetches any file that is named by a URL.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,17 @@ from flotil.sources.content import SourceTree, placeholder_at, printable
 from flotil.sources.files import KUSTOMIZATIONS, read_file
 from flotil.sources.kustomize.generators import PLUGINS, GeneratorInput, generator_inputs, is_inline
 from flotil.sources.model import SourceAccess
+from flotil.spec.kustomize import BuildSpec
 
 _BASES = {"resources", "bases", "components"}
 _PATHS = {"path", "paths", "files", "env", "envs", "crds", "configurations", "targetfilepath"}
 _PATHS |= {"patchesstrategicmerge", "patches"}
 _PATCHES = {"path", "paths", "patchesstrategicmerge"}
-_OBJECT_FIELDS = _BASES | {"generators", "configmapgenerator", "secretgenerator"}
+_OBJECT_FIELDS = _BASES | {"generators", "configmapgenerator", "secretgenerator", "helmcharts"}
 _CHARTS = {"helmcharts", "helmchartinflationgenerator"}
+FILE_FIELDS = _PATHS | _BASES | PLUGINS | {"valuesfile", "additionalvaluesfiles"}
 _FREE_FORM = {"annotations", "commonannotations", "labels", "commonlabels", "pairs", "fieldspecs"}
+_FREE_FORM |= {"valuesinline"}
 _REMOTE = re.compile(r"[a-z][-+.a-z0-9]*:|github\.com[/:]|[a-z][-a-z0-9]*@", re.IGNORECASE)
 _URL = re.compile(r"(?:[^=\n]*=)?https?:", re.IGNORECASE)
 
@@ -49,7 +52,15 @@ class KustomizeConfig:
 class Scanner:
     """Follows every base as Kustomize will, refuses what is not allowed, and notes the inputs."""
 
-    def __init__(self, tree: SourceTree, access: SourceAccess) -> None:
+    def __init__(
+        self,
+        tree: SourceTree,
+        access: SourceAccess,
+        edited: Mapping[Path, bytes] | None = None,
+        spec: BuildSpec | None = None,
+    ) -> None:
+        """`edited` replaces the content of kustomizations, which need not exist."""
+        self.edited, self.spec = edited or {}, spec or BuildSpec()
         # A remote base can name others or redirect, so a list of allowed hosts cannot be enforced.
         self.offline = not access.local or access.hosts is not None or tree.signed
         self._tree, self._root = tree, tree.root.resolve()
@@ -61,6 +72,8 @@ class Scanner:
         self.generator_inputs: dict[GeneratorInput, None] = {}
         self.without_resources: list[str] = []
         """The kustomizations that can give no object, and do not say so with an empty list."""
+        self.chart_homes: list[Path] = []
+        """The folders in which `helmCharts` are looked for before they are pulled."""
         self.partial = False
         """Whether a remote base or file was skipped."""
 
@@ -73,17 +86,20 @@ class Scanner:
             if (folder := named.resolve(), owner) not in seen:
                 seen.add((folder, owner))
                 for file in (folder / name for name in KUSTOMIZATIONS):
-                    if os.path.lexists(file):
+                    if file in self.edited or os.path.lexists(file):
                         pending += self._kustomization(file, owner)
 
     def _kustomization(self, file: Path, owner: Path | None) -> Iterator[tuple[Path, Path | None]]:
         """Yield its bases. If its output configures plugins, `owner` is the folder using them."""
         name = self.name(file)
-        documents = self._note_config(file, file.parent, read_file(file, name), name)
+        data = self.edited.get(file) or read_file(file, name)
+        documents = self._note_config(file, file.parent, data, name)
+        if self.spec.enable_helm:
+            self._note_charts(documents, file.parent, name)
         if not any(map(_can_give_objects, documents)):
             self.without_resources.append(name)
         for key, text in _fields(documents):
-            if key in _CHARTS:
+            if key in _CHARTS and not self.spec.enable_helm:
                 raise no_charts(name)
             if key not in _BASES | PLUGINS:
                 self._refuse_url(key, text, name)
@@ -100,6 +116,15 @@ class Scanner:
                     yield path, file.parent if key in PLUGINS else owner
                 elif folder := file.parent if key in PLUGINS else owner:
                     self._plugin(path, read_file(path, self.name(path)), folder, self.name(path))
+
+    def _note_charts(self, documents: list[Any], folder: Path, name: str) -> None:
+        if self.offline:
+            raise InputError(
+                f"{name}: build.enableHelm is not allowed here, as Helm would fetch unchecked",
+                remedy="Make the chart a helm source of the Bundle, with postRenderers.",
+            )
+        homes = [text for key, text in _fields(documents) if key == "charthome"] or ["charts"]
+        self.chart_homes += filter(None, (self._local(each, folder, name) for each in homes))
 
     def _local(self, text: str, folder: Path, name: str) -> Path | None:
         """Locate a base or resource. Return None if it is remote and that is allowed."""
@@ -133,6 +158,8 @@ class Scanner:
         self.configs.append(KustomizeConfig(file, folder, data, documents))
         for key, text in _fields(documents):
             path = Path(os.path.normpath(folder / text))
+            if self._tree.confined and self.spec.enable_helm:
+                self._check_helm_setting(key, text, path, name)
             if key in _PATHS:
                 self._refuse_placeholder(Path(os.path.normpath(folder / text.rpartition("=")[2])))
             if key in _BASES | _PATCHES and self.may_read(path):
@@ -142,6 +169,22 @@ class Scanner:
             if self.may_read(each.path):
                 self.generator_inputs[each] = None
         return documents
+
+    def _check_helm_setting(self, key: str, text: str, path: Path, name: str) -> None:
+        """Helm could otherwise run a fetched source's plugins, or read a chart outside it."""
+        leaves = key == "charthome" and (text.startswith("/") or not self._is_inside(path))
+        if leaves or key == "confighome" or (key in ("name", "chartname") and ".." in text):
+            raise InputError(f"{name}: a fetched source may not point Helm at {printable(text)}")
+
+    def outside_files(self, config: KustomizeConfig) -> dict[str, Path]:
+        """Return the files that it names outside its folder, by the text that names them."""
+        found = {}
+        for key, text in _fields(config.documents):
+            if key in FILE_FIELDS:
+                path = Path(os.path.normpath(config.folder / text.rpartition("=")[2]))
+                if self.may_read(path) and not path.resolve().is_relative_to(config.folder):
+                    found[text] = path
+        return found
 
     def may_read(self, path: Path) -> bool:
         return os.path.isfile(path) and (not self._tree.confined or self._is_inside(path))  # noqa: PTH113
@@ -175,7 +218,7 @@ def _fields(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
             folded = inner.casefold()
             if folded in _CHARTS and item:
                 yield folded, ""
-            elif folded not in _FREE_FORM:
+            if folded not in _FREE_FORM:
                 yield from _fields(item, folded)
     elif isinstance(value, list):
         for item in value:
@@ -195,6 +238,6 @@ def _no_remotes(name: str) -> InputError:
 
 def no_charts(name: str) -> InputError:
     return InputError(
-        f"{name}: helmCharts in a kustomization are not supported",
-        remedy="Make the chart a helm source of the Bundle, and patch it with overrides.",
+        f"{name}: helmCharts in a kustomization are not supported without enableHelm",
+        remedy="Make the chart a helm source of the Bundle, or set `build.enableHelm: true`.",
     )
