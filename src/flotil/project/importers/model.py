@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from pathlib import Path
 
+from flotil.errors import InputError, Suggestion
 from flotil.kube import Config, load_config
 from flotil.manifests import Json, Origin
+from flotil.sources.model import SourceAccess
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +30,22 @@ class ImportRequest:
     """Narrows the import to these helmfile environments, or folders of Flux clusters."""
     repos: Mapping[str, Path] = field(default_factory=dict)
     """Local checkouts of Git repositories, by their URLs."""
+    clusters: Mapping[str, str] = field(default_factory=dict)
+    """The context of each cluster or environment, by its name. The writer applies these."""
+    offline: bool = False
+    """Whether to fetch no chart or repository."""
+
+    @property
+    def access(self) -> SourceAccess:
+        return SourceAccess(hosts=() if self.offline else None)
+
+    def refuse(self, tool: str, *options: str) -> None:
+        """Raise InputError if one of these fields is set."""
+        for option in options:
+            if getattr(self, option):
+                flag = f"--{option.removesuffix('s')}"
+                remedy = Suggestion(f"Leave out {flag}.")
+                raise InputError(f"an import from {tool} takes no {option}", remedy=remedy)
 
     def configs(self) -> list[Config]:
         """Load the contexts that were named, or else the current one."""
@@ -43,7 +61,7 @@ class ImportedCluster:
     """Its kubeconfig context, if known. In a fleet, the report asks for an unknown one."""
     labels: Mapping[str, str] = field(default_factory=dict)
     vars: Mapping[str, str] = field(default_factory=dict)
-    """The writer refuses a variable that looks secret. Read that from a Secret instead."""
+    """The writer moves those that look secret to a Secret, as it does a Bundle's `vars`."""
 
     def command(self, program: str, *arguments: str) -> str:
         """Spell a shell command of kubectl, flux or helm that acts on this cluster.
@@ -140,7 +158,7 @@ class Step:
     phase: Phase
     text: str
     commands: tuple[str, ...] = ()
-    """Lines for a POSIX shell, run as printed from any folder."""
+    """Lines for a POSIX shell, run as printed from the folder of the import."""
     app: str = ""
     """If the writer has to leave this app out, it leaves the step out too."""
     cluster: str = ""
@@ -157,6 +175,8 @@ class NeededSecret:
     namespace: str
     name: str
     data: Mapping[str, str] = field(repr=False)
+    paths: tuple[str, ...] = ()
+    """The values that it holds, if its keys do not say."""
 
 
 @dataclass(kw_only=True)
