@@ -32,7 +32,8 @@ _CHART = {
 # The rest of Helm's message may quote a parameter.
 _CAUSE = re.compile(
     r'function "\w+" not defined|nil pointer evaluating interface \{\}\.\w+|unclosed action'
-    r"|unexpected EOF|error calling (?!tpl|include)\w+|can't evaluate field \w+|wrong type for value"
+    r"|unexpected EOF|error calling (?!tpl|include)\w+|can't evaluate field \w+"
+    r"|wrong type for value"
 )
 
 

@@ -1,0 +1,212 @@
+"""Read each Argo CD, translate its Applications, and gather the result."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from flotil.errors import FlotilError, InputError
+from flotil.kube import context_names, load_config
+from flotil.manifests import Origin
+from flotil.project.importers.argocd import application, ordering, projects, retirement
+from flotil.project.importers.argocd.application import IGNORED_EVERYWHERE, Translated
+from flotil.project.importers.argocd.declared import RepositoryReader
+from flotil.project.importers.argocd.live import read_cluster
+from flotil.project.importers.argocd.model import (
+    APPLICATION,
+    IN_CLUSTER_SERVER,
+    SECRET_TYPE,
+    Destination,
+    Installation,
+    Node,
+    skipped,
+    text_map,
+)
+from flotil.project.importers.argocd.naming import assign_names
+from flotil.project.importers.argocd.repositories import Repositories, without_login
+from flotil.project.importers.argocd.sync_policy import is_automated
+from flotil.project.importers.model import (
+    App,
+    Finding,
+    Imported,
+    ImportedCluster,
+    ImportRequest,
+    Severity,
+)
+from flotil.sources.loader import Loader
+from flotil.sources.model import SourceAccess
+from flotil.sources.session import SourceContext
+
+_SETTINGS = {
+    "resource.exclusions": "Argo CD leaves these kinds alone. Check that the diff creates none.",
+    "resource.inclusions": "Argo CD leaves other kinds alone. Check that the diff creates none.",
+    "resource.customizations.health.": "Add readinessChecks, if flotil's own rules do not suit.",
+    "resource.customizations": "Add ignorePaths or readinessChecks to the bundles that need them.",
+}
+_SET_FIELDS = {
+    *("generators", "template", "templatePatch", "goTemplate", "goTemplateOptions", "strategy"),
+    *("syncPolicy", "applyNestedSelectors", "ignoreApplicationDifferences", "preservedFields"),
+}
+_HARMLESS = ("actions.", "ignoreResourceUpdates.", "knownTypeFields.", "useOpenLibs.")
+
+
+async def read(request: ImportRequest) -> Imported:
+    """With a path and a context, Applications come from the cluster and files from the path."""
+    context = SourceContext(SourceAccess())
+    try:
+        async with Loader() as loader:
+            repositories = Repositories(context)
+            if request.path and not request.path.exists():
+                raise InputError(f"{request.path}: no such file or folder")
+            await repositories.add(request.path, request.repos)
+            found = await _installations(request, repositories, loader)
+            result = Imported()
+            apps = [await _translate(each, request, result, repositories, loader) for each in found]
+    finally:
+        await context.close()
+    if not any(argo.nodes for argo in found):
+        where = request.path if request.path and not request.contexts else found[0].home.name
+        remedy = "Name the folder or cluster that has them."
+        raise InputError(f"{where}: has no Applications or ApplicationSets", remedy=remedy)
+    everything = [app for each in apps for app in each]
+    assign_names([app for app in everything if app.spec is not None or app.is_left_out])
+    ordering.apply_order([app for app in everything if app.spec is not None])
+    for argo, own in zip(found, apps, strict=True):
+        result.findings += [*argo.findings, *_general_findings(argo, own)]
+        result.steps += retirement.steps(argo, own)
+    for app in everything:
+        origin = app.node.fields.origin()
+        result.findings += [
+            replace(f, app=app.name, cluster=app.cluster) for f in app.findings.found
+        ]
+        if app.spec is not None:
+            _drop_default_release_names(app)
+            result.apps.append(
+                App(
+                    name=app.name,
+                    cluster=app.cluster,
+                    spec=app.spec,
+                    origin=origin,
+                    literal_values=True,
+                )
+            )
+    for url in sorted(repositories.assumed):
+        problem = f"The folder has no Git remote, and was taken to be {url}."
+        remedy = "If it is another repository, name a checkout of that one with --repo URL=DIR."
+        origin = Origin(str(request.path))
+        result.findings.append(Finding(origin, "repoURL", problem, remedy, severity=Severity.NOTE))
+    used = {app.cluster for app in result.apps} | {argo.home.name for argo in found}
+    result.clusters = [each for each in result.clusters if each.name in used]
+    if len(result.clusters) == 1:
+        result.clusters = [replace(result.clusters[0], labels={})]
+    return result
+
+
+async def _installations(
+    request: ImportRequest, repositories: Repositories, loader: Loader
+) -> list[Installation]:
+    if request.path and not request.contexts:
+        reader = RepositoryReader(repositories, loader, request.namespace)
+        return await reader.read(request.path, request.environments)
+    if request.environments:
+        raise InputError("a cluster has no environments", remedy="Leave the option out.")
+    return [await read_cluster(config, request.namespace) for config in request.configs()]
+
+
+async def _translate(
+    argo: Installation,
+    request: ImportRequest,
+    result: Imported,
+    repositories: Repositories,
+    loader: Loader,
+) -> list[Translated]:
+    own = next((each for each in argo.destinations if each.server == IN_CLUSTER_SERVER), None)
+    result.clusters.append(replace(argo.home, labels=_labels(own) if own else {}))
+    apps = []
+    for node in argo.nodes:
+        app = Translated(node, argo.home.name, node.name)
+        try:
+            if node.kind == APPLICATION:
+                app.cluster = _cluster(argo.destination(node), argo, request, result)
+            if failure := node.failure or (node.owner and node.owner.failure):
+                raise failure
+            text_map(node.metadata, "annotations")
+            text_map(node.metadata, "labels")
+            if node.kind == APPLICATION:
+                await application.translate(app, argo, repositories, loader)
+            else:
+                argo.findings += _set_findings(node, argo)
+        except InputError as error:
+            node.failure = error
+            app.is_left_out, app.findings.found = True, [skipped(error, node)]
+        apps.append(app)
+    return apps
+
+
+def _cluster(
+    destination: Destination, argo: Installation, request: ImportRequest, result: Imported
+) -> str:
+    """Add the cluster to the result. One that has only an address is named after its host."""
+    if destination.server == IN_CLUSTER_SERVER:
+        return argo.home.name
+    name = destination.name
+    if "://" in name:
+        try:
+            name = urlsplit(without_login(name)).netloc
+        except ValueError:
+            raise InputError("the destination's server is not a URL") from None
+    if all(each.name != name for each in result.clusters):
+        context = _context_of(destination.server, request)
+        result.clusters.append(ImportedCluster(name, context, _labels(destination)))
+    return name
+
+
+def _context_of(server: str, request: ImportRequest) -> str | None:
+    """Find the one context of the user's that has this address."""
+    found = []
+    with suppress(FlotilError):
+        for name in context_names(request.kubeconfig):
+            with suppress(FlotilError):
+                if load_config(request.kubeconfig, name).server.rstrip("/") == server:
+                    found.append(name)
+    return found[0] if len(found) == 1 else None
+
+
+def _labels(destination: Destination) -> dict[str, str]:
+    return {key: value for key, value in destination.labels.items() if key != SECRET_TYPE}
+
+
+def _set_findings(node: Node, argo: Installation) -> Iterator[Finding]:
+    spec = node.spec
+    problem = f"ApplicationSet {node.name} was expanded once, and its generators do not run again."
+    remedy = "Add a Bundle for each new app, and add each new cluster to the Fleet and its Bundles."
+    if argo.controllers is None and "'clusters':" in repr(spec.value.get("generators")):
+        remedy += " Clusters that the repository does not register are missing: add --context."
+    yield spec.finding("generators", problem, remedy, severity=Severity.NOTE)
+    for step in ordering.steps_of(node):
+        ordering.check_step(step)
+    for key in spec.value:
+        if key not in _SET_FIELDS:
+            yield spec.finding(key, "A project has no counterpart.", "Check whether it is needed.")
+
+
+def _general_findings(argo: Installation, apps: list[Translated]) -> Iterator[Finding]:
+    imported = [app.node for app in apps if app.spec is not None]
+    for name in sorted({node.spec.text("project") for node in imported} & argo.projects.keys()):
+        yield from projects.limits_of(argo.projects[name])
+    if manual := [node for node in imported if not is_automated(node)]:
+        problem = "Some apps are synced by hand, and an apply of the project syncs all."
+        remedy = "Their Bundles have `prune: false`. Apply with --only, or give them an approval."
+        yield manual[0].spec.finding("syncPolicy", problem, remedy, severity=Severity.NOTE)
+    for key in argo.settings.value if argo.settings else ():
+        assert argo.settings
+        remedy = next((text for start, text in _SETTINGS.items() if key.startswith(start)), "")
+        is_harmless = key.removeprefix("resource.customizations.").startswith(_HARMLESS)
+        if remedy and not (is_harmless or key.startswith(IGNORED_EVERYWHERE)):
+            yield argo.settings.finding(key, "This setting of Argo CD's is not carried.", remedy)
+
+
+def _drop_default_release_names(app: Translated) -> None:
+    for source in (app.spec or {})["sources"]:
+        if source.get("helm", {}).get("releaseName") == app.name:
+            del source["helm"]["releaseName"]
