@@ -123,7 +123,7 @@ async def render(
     async with source_loader(bundle, fleet) as loader:
         renderer = Renderer(bundle, loader)
         runner = build_dispatcher(request, fleet, [], renderer).runner
-        if loader.needs_cluster(bundle._sources) or needs_exports:
+        if renderer.needs_cluster(bundle._sources) or needs_exports:
             async with runner.open(member) as run:
                 rendered = await runner.render(member, run)
         else:

@@ -167,7 +167,8 @@ def outcome_for(member: Member, phase: Phase, reason: str = "") -> Outcome:
 
 
 def paused_outcome(member: Member) -> Outcome:
-    reason = "it is being deleted" if member.deleting else "its registry has paused it"
+    reason = member.pause_reason or "its registry has paused it"
+    reason = "it is being deleted" if member.deleting else reason
     return outcome_for(member, Phase.PAUSED, reason)
 
 

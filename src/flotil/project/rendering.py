@@ -22,7 +22,7 @@ async def render_for(session: Session, member: Member) -> dict[str, list[Json]]:
         bundle, renderer = session.bundles[name], session.runner(name).renderer
         target = offline_target(session, name, member)
         assert renderer is not None
-        needs_cluster = session.loader(name).needs_cluster(renderer.sources_for([target]))
+        needs_cluster = renderer.needs_cluster(renderer.sources_for([target]))
         async with session.slot(member):
             with session.naming(name):
                 if needs_cluster or any(map(session.wanted, bundle._spec.depends_on)):

@@ -82,6 +82,11 @@ async def plan_removals(
     for removal in listed.values():
         await _load_live(removal, snapshot, observed)
     await outgoing.hold(listed.values())
+    # A rollback goes by both the stored Bundle and the one that was given.
+    if not (run.verb.removes or (run.spec.prune and run.request.spec.prune)):
+        for removal in (*listed.values(), *unlisted):
+            if removal.group != BEFORE_APPLYING and not removal.entry.hook:
+                removal.needed = removal.needed or "the Bundle has prune: false"
     for removal in listed.values() if run.rendered.rollback else ():
         # The revision that is undone did not create it, and no other bundle would do so again.
         if removal.entry.adopted or removal.entry.received:
