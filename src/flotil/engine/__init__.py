@@ -11,6 +11,14 @@ from flotil.engine.apply.normalize import normalize
 from flotil.engine.apply.rejections import webhook_is_down
 from flotil.engine.depends_on import DependencyError, ExportNow, export_as_text
 from flotil.engine.guard import DeleteGate, DeleteRefusedError
+from flotil.engine.history.diff import (
+    BundleHistory,
+    DiffRequest,
+    HistoryDiff,
+    HistoryError,
+    check_diff_request,
+    read_history,
+)
 from flotil.engine.history.reader import records_of
 from flotil.engine.history.records import HistoryRecord, RecordedError
 from flotil.engine.history.rollback import (
@@ -90,7 +98,9 @@ from flotil.engine.model.status import (
     Drift,
     ObjectHealth,
     Owner,
+    PastRun,
     Provenance,
+    StatusCheck,
     UnfinishedApply,
 )
 from flotil.engine.ownership.object_policy import OPT_OUT, protection, read_settings
@@ -122,6 +132,7 @@ __all__ = [
     "ApplyError",
     "Bundle",
     "BundleError",
+    "BundleHistory",
     "BundleId",
     "BundleNotFoundError",
     "BundleStatus",
@@ -138,6 +149,7 @@ __all__ = [
     "DeleteRefusedError",
     "Deleted",
     "DependencyError",
+    "DiffRequest",
     "Drift",
     "Driver",
     "DriverError",
@@ -147,6 +159,8 @@ __all__ = [
     "ExportNow",
     "Failed",
     "FieldChange",
+    "HistoryDiff",
+    "HistoryError",
     "HistoryRecord",
     "ImmutableFieldError",
     "Inventory",
@@ -166,6 +180,7 @@ __all__ = [
     "Options",
     "Owner",
     "OwnershipError",
+    "PastRun",
     "Plan",
     "PlanChangedError",
     "Planned",
@@ -191,6 +206,7 @@ __all__ = [
     "Soak",
     "SoakError",
     "Stats",
+    "StatusCheck",
     "Strategy",
     "UnfinishedApply",
     "Upcoming",
@@ -205,6 +221,7 @@ __all__ = [
     "awaits_handover",
     "calls_for_rollback",
     "check_bundle_name",
+    "check_diff_request",
     "check_namespace",
     "check_run_variables",
     "compare_objects",
@@ -226,6 +243,7 @@ __all__ = [
     "normalize",
     "owners_of",
     "protection",
+    "read_history",
     "read_settings",
     "records_of",
     "removal_needs_consent",

@@ -1,11 +1,14 @@
 """Read the health and drift of a bundle's objects, without writing."""
 
 import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 
 from flotil.engine.apply.autoscalers import Autoscalers
 from flotil.engine.apply.steps import ApplyStep
 from flotil.engine.context import RunContext
+from flotil.engine.history.reader import records_of
+from flotil.engine.history.records import HistoryRecord
 from flotil.engine.inventory.attempts import describe_unfinished
 from flotil.engine.inventory.entries import InventoryEntry
 from flotil.engine.inventory.lookup import summarize
@@ -13,7 +16,7 @@ from flotil.engine.masking.plans import mask_undeclared_secrets
 from flotil.engine.masking.secret_fields import past_secrets
 from flotil.engine.model.errors import BundleNotFoundError
 from flotil.engine.model.plan import Action
-from flotil.engine.model.status import BundleStatus, Drift, ObjectHealth
+from flotil.engine.model.status import BundleStatus, Drift, ObjectHealth, PastRun
 from flotil.engine.observe import observe, read_full_objects
 from flotil.engine.ownership.managed_fields import bundle_holds, fields_digest, other_managers
 from flotil.engine.ownership.owner_labels import BundleId, owners_of
@@ -33,6 +36,7 @@ from flotil.errors import Suggestion
 from flotil.kube import ApiError
 from flotil.manifests import Json, ObjectRef, dig
 from flotil.readiness import Health, Verdict, has_readiness
+from flotil.sources.work_tree import commit_of
 from flotil.util.tasks import for_each
 
 _UNREADY = (Health.IN_PROGRESS, Health.FAILED)
@@ -43,25 +47,85 @@ async def read_status(run: RunContext, *, compare: bool = False) -> BundleStatus
     async with contextlib.aclosing(run), run.in_time():
         snapshot = await read_snapshot(run, run.store.read(), auxiliary=False)
         if snapshot.inventory.meta is None:
-            raise BundleNotFoundError(
-                run.cluster,
-                f"there is no bundle {run.bundle_id.name} in the namespace "
-                f"{run.bundle_id.namespace}",
-                remedy=Suggestion(
-                    "`flotil list` shows the bundles of every namespace. Choose one with -n."
-                ),
-            )
+            raise not_found(run.cluster, run.bundle_id)
         steps = None
         if compare:
             steps = (await plan_changes(run, snapshot, check_creations=False)).steps
         objects = await _StatusReader(run, snapshot, steps).objects()
+    inventory, summary = snapshot.inventory, summarize(run.cluster, snapshot.inventory.meta)
+    failure, rollback = since_last_apply(records_of(inventory))
+    is_pending = any(each.drift is Drift.PENDING for each in objects) or (
+        compare
+        and inventory.revision != run.rendered.revision
+        and any(
+            o.drift is Drift.UNDECLARED and not snapshot.entries[o.ref].undeclared for o in objects
+        )
+    )
     return BundleStatus(
-        summary=summarize(run.cluster, snapshot.inventory.meta),
+        summary=summary,
+        commit=summary.commit or commit_of(inventory.sources),
+        dirty=summary.dirty,
+        has_controller=inventory.driver.is_controller,
+        pending_revision=run.rendered.revision if is_pending else "",
+        last_failure=_past_run(run, failure) if failure else None,
+        rolled_back=_past_run(run, rollback) if rollback else None,
+        suspended=run.spec.suspend,
         objects=objects,
         revision=snapshot.inventory.revision,
         sources=snapshot.inventory.sources,
         driver=str(snapshot.inventory.driver),
         unfinished=describe_unfinished(snapshot.inventory.unfinished, snapshot.inventory.lock),
+    )
+
+
+def not_found(cluster: str, bundle_id: BundleId) -> BundleNotFoundError:
+    return BundleNotFoundError(
+        cluster,
+        f"there is no bundle {bundle_id.name} in the namespace {bundle_id.namespace}",
+        remedy=Suggestion(
+            "`flotil list` shows the bundles of every namespace. Choose one with -n."
+        ),
+    )
+
+
+def since_last_apply(
+    records: Sequence[HistoryRecord],
+) -> tuple[HistoryRecord | None, HistoryRecord | None]:
+    """Return the last failure and the rollback in force. `records` are newest first."""
+    failure = rollback = None
+    is_repaired = is_replaced = False
+    for record in records:
+        if record.outcome == "failed":
+            failure = failure or (None if is_repaired and record.action == "repair" else record)
+        elif record.outcome == "succeeded" and record.action == "repair":
+            is_repaired = True
+        elif record.outcome == "succeeded" and record.action == "rollback":
+            if is_replaced or rollback:
+                break
+            rollback = record
+        elif record.outcome == "succeeded":
+            break
+        is_replaced |= record.wrote and record.action == "apply"
+    # Without a rollback, a repair that succeeded has applied the very content that had failed.
+    is_over = (
+        failure
+        and not rollback
+        and any(each.outcome == "succeeded" and each.number > failure.number for each in records)
+    )
+    return None if is_over else failure, rollback
+
+
+def _past_run(run: RunContext, record: HistoryRecord) -> PastRun:
+    return PastRun(
+        number=record.number,
+        time=record.time,
+        user=record.requested_by or record.user,
+        message=record.message,
+        revision=record.revision,
+        commit=record.commit,
+        dirty=record.dirty,
+        errors=tuple(run.masker.mask(str(error)) for error in record.errors),
+        rollback_to=record.rollback_to,
     )
 
 
@@ -75,6 +139,8 @@ class _StatusReader:
         self._autoscalers = Autoscalers(run.client, {}, ())
         self._full_objects: dict[ObjectRef, Json] = {}
         self._withheld = omissions.withheld(run.rendered.omissions, snapshot.entries)
+        # A controller compares with the content that it has applied, so any difference is drift.
+        self._tells_pending = not run.request.driver.is_controller
 
     async def objects(self) -> tuple[ObjectHealth, ...]:
         run, entries = self._run, self._snapshot.entries
@@ -85,8 +151,8 @@ class _StatusReader:
             ref: ObjectHealth(
                 ref=ref,
                 health=Health.NOT_FOUND,
-                drift=Drift.MISSING,
-                message="it has not been applied",
+                drift=Drift.PENDING if self._tells_pending else Drift.MISSING,
+                message=step.error.detail if step.error else "it has not been applied",
                 source=str(step.desired.origin),
             )
             for ref, step in (self._steps or {}).items()
@@ -130,6 +196,7 @@ class _StatusReader:
         if verdict.health is Health.UNKNOWN and drift is Drift.MISSING:
             drift = Drift.UNKNOWN
         message = "; ".join(filter(None, (verdict.message, note)))
+        step = (self._steps or {}).get(ref)
         return ObjectHealth(
             ref=ref,
             health=verdict.health,
@@ -137,6 +204,7 @@ class _StatusReader:
             message=message,
             source=entry.source,
             judged=verdict.judged,
+            left_alone=bool(step and step.action is Action.SKIP and not step.error),
         )
 
     async def _health(self, entry: InventoryEntry, live: Json | None) -> Verdict:
@@ -164,12 +232,37 @@ class _StatusReader:
         return verdict
 
     async def _drift(self, entry: InventoryEntry, live: Json | None) -> tuple[Drift, str]:
-        ref, bundle_id = entry.ref, self._run.bundle_id
-        if self._steps is not None and ref not in self._withheld:
-            step = self._steps.get(ref)
-            return _planned_drift(step) if step else (Drift.UNDECLARED, "")
-        if entry.undeclared:
+        if self._steps is None or entry.ref in self._withheld:
+            return (
+                (Drift.UNDECLARED, "")
+                if entry.undeclared
+                else await self._drift_from_inventory(entry, live)
+            )
+        if (step := self._steps.get(entry.ref)) is None:
             return Drift.UNDECLARED, ""
+        drift, note = _planned_drift(step)
+        if drift not in (Drift.DRIFTED, Drift.MISSING) or not (
+            self._tells_pending and entry.digest
+        ):
+            return drift, note
+        is_new = not step.desired.has_digest(entry.digest)
+        # No digest covers a secret value, so a new one shows only in that nobody else has written.
+        if is_new or (step.desired.has_secrets and not step.desired.mutation):
+            recorded, cause = await self._drift_from_inventory(entry, live)
+            if recorded is Drift.IN_SYNC:
+                return Drift.PENDING, note
+            if is_new and recorded is Drift.UNKNOWN:
+                return Drift.UNKNOWN, f"its manifest has changed, which hides any drift; {note}"
+            if is_new:
+                return recorded, "; ".join(
+                    filter(None, (cause, "its manifest has changed too", note))
+                )
+        return drift, note
+
+    async def _drift_from_inventory(
+        self, entry: InventoryEntry, live: Json | None
+    ) -> tuple[Drift, str]:
+        ref, bundle_id = entry.ref, self._run.bundle_id
         if live is None:
             return Drift.IN_SYNC if entry.outcome else Drift.MISSING, ""
         scaled = entry.replicas and not bundle_holds(live, bundle_id, "spec", "replicas")

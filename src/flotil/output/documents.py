@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def plan_data(plan: engine.Plan) -> Json:
     return {
         "bundle": {"name": plan.bundle, "namespace": plan.namespace},
         "plan": {
-            **_revisions(plan.revision, plan.sources),
+            **revision_data(plan.revision, plan.sources),
             **commit_data(plan.commit, plan.dirty),
             **rollback_data(plan.rollback),
             "hasChanges": plan.has_changes,
@@ -135,7 +136,12 @@ def status_data(status: engine.BundleStatus) -> Json:
     return {
         "bundle": _summary(status.summary),
         "status": {
-            **_revisions(status.revision, status.sources),
+            **revision_data(status.revision, status.sources),
+            **commit_data(status.commit, status.dirty),
+            "pendingRevision": status.pending_revision or None,
+            "lastFailure": _past_run(status.last_failure),
+            "rolledBack": _past_run(status.rolled_back),
+            "suspended": status.suspended,
             "unfinished": _unfinished(status.unfinished),
             "version": version_of(status.sources) or None,
             "driver": status.driver or None,
@@ -174,7 +180,7 @@ def provenance_data(found: engine.Provenance) -> Json:
                     "policy": owner.policy or None,
                     "adopted": owner.adopted,
                     "digest": owner.digest or None,
-                    **_revisions(owner.revision, owner.sources),
+                    **revision_data(owner.revision, owner.sources),
                     "unfinished": _unfinished(owner.unfinished),
                 }
                 for owner in found.owners
@@ -189,7 +195,7 @@ def provenance_data(found: engine.Provenance) -> Json:
     }
 
 
-def _revisions(revision: str, sources: Sequence[SourceRevision]) -> Json:
+def revision_data(revision: str, sources: Sequence[SourceRevision]) -> Json:
     return {
         "revision": revision or None,
         "sources": [{"source": each.source, "revision": each.revision} for each in sources],
@@ -217,10 +223,31 @@ def rollback_data(rollback: engine.Rollback | None) -> Json:
     }
 
 
+def time_text(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
+def _past_run(run: engine.PastRun | None) -> Json | None:
+    if run is None:
+        return None
+    return {
+        "number": run.number,
+        "time": time_text(run.time),
+        "user": run.user or None,
+        "message": run.message or None,
+        "revision": run.revision or None,
+        **commit_data(run.commit, run.dirty),
+        "errors": list(run.errors),
+        "rollbackTo": run.rollback_to,
+    }
+
+
 def _unfinished(apply: engine.UnfinishedApply | None) -> Json | None:
     if apply is None:
         return None
-    revisions = _revisions(apply.revision, apply.sources)
+    revisions = revision_data(apply.revision, apply.sources) | commit_data(
+        apply.commit, apply.dirty
+    )
     return {"state": apply.state, **revisions, "applied": apply.applied, "errors": [*apply.errors]}
 
 
@@ -236,11 +263,11 @@ def change_data(change: engine.Change) -> Json:
         "reason": change.reason,
         "source": change.source,
         "handover": change.handover or None,
-        "fields": [_field(item) for item in change.fields],
+        "fields": [field_data(item) for item in change.fields],
     }
 
 
-def _field(change: engine.FieldChange) -> Json:
+def field_data(change: engine.FieldChange) -> Json:
     return {"op": change.op, "path": change.path, "before": change.before, "after": change.after}
 
 
@@ -249,6 +276,8 @@ def _summary(summary: engine.BundleSummary) -> Json:
         "name": summary.name,
         "namespace": summary.namespace,
         "objectCount": summary.objects,
+        "revision": summary.revision or None,
+        **commit_data(summary.commit, summary.dirty),
         "updated": summary.updated,
         "lockedBy": summary.locked_by or None,
     }

@@ -11,7 +11,7 @@ from dataclasses import replace
 from flotil.engine import Action, Change, Plan
 from flotil.output.field_diff import field_lines
 from flotil.output.folding import Fold, fold_changes
-from flotil.output.revisions import revision_lines
+from flotil.output.revisions import revision_lines, revision_names
 from flotil.output.text import Line, Part, Style, bundle_title, pluralize, ref_on_cluster
 
 _SIGNS: dict[Action, tuple[str, Style]] = {
@@ -44,8 +44,8 @@ def plan_lines(plan: Plan, *, full: bool = False) -> Iterator[Line]:
         yield Line()
     if names_only(plan.changes, full=full):
         yield MORE_WITH_FULL
-    if plan.sources:
-        yield from revision_lines(plan.revision, plan.sources)
+    if plan.sources or plan.has_changes:
+        yield from revision_lines(revision_names([plan]), plan.sources)
     title = bundle_title(plan.cluster, plan.namespace, plan.bundle)
     yield Line(f"{title}: {plan_totals(plan)}", "bold")
 

@@ -12,6 +12,7 @@ from flotil.engine import (
     Result,
 )
 from flotil.manifests import dump_yaml
+from flotil.output.revisions import revision_lines, revision_names
 from flotil.output.text import Line, bundle_title, ref_on_cluster
 
 _REFUSALS = (MassDeleteError, OwnershipError, PlanChangedError)
@@ -22,6 +23,7 @@ def result_lines(result: Result) -> Iterator[Line]:
         if status.action is Action.KEEP:
             subject = ref_on_cluster(status.ref, status.cluster)
             yield Line(f"{subject} kept: {status.message}", "cyan", prose=True)
+    yield from revision_lines(revision_names([result]), ())
     title = bundle_title(result.cluster, result.namespace, result.bundle)
     if result.ok:
         yield Line(f"{title}: {result.stats} ({result.seconds:.1f}s)", "bold")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from flotil.engine import BundleStatus, BundleSummary, Drift, ObjectHealth
-from flotil.output.revisions import revision_lines, unfinished_text
+from flotil.output.revisions import commit_text, revision_lines, revision_names, state_lines
 from flotil.output.text import Line, Style, align_columns, bundle_title, pluralize, table_lines
 from flotil.readiness import Health
 
@@ -23,9 +23,8 @@ def status_lines(status: BundleStatus) -> Iterator[Line]:
             if (style or not item.judged) and item.message:
                 yield Line(f"    {item.message}", prose=True)
         yield Line()
-    yield from revision_lines(status.revision, status.sources)
-    if status.unfinished:
-        yield Line(unfinished_text(status.unfinished), "red", prose=True)
+    yield from revision_lines(revision_names([status]), status.sources)
+    yield from state_lines(status)
     if status.driver:
         yield Line(f"Driven by {status.driver}", "dim")
     summary = status.summary
@@ -44,20 +43,26 @@ def unjudged_note(count: int) -> str:
 
 def bundle_lines(bundles: Sequence[BundleSummary], *, with_cluster: bool = False) -> Iterator[Line]:
     rows = [
-        (b.cluster * with_cluster, b.namespace, b.name, str(b.objects), b.updated, b.locked_by)
+        (
+            *(b.cluster * with_cluster, b.namespace, b.name, str(b.objects)),
+            *(b.revision, commit_text(b.commit, b.dirty), b.updated, b.locked_by),
+        )
         for b in bundles
     ]
-    return table_lines(("CLUSTER", "NAMESPACE", "NAME", "OBJECTS", "UPDATED", "LOCKED BY"), rows)
+    heading = "CLUSTER", "NAMESPACE", "NAME", "OBJECTS", "REVISION", "COMMIT", "UPDATED"
+    return table_lines((*heading, "LOCKED BY"), rows)
 
 
 def object_style(item: ObjectHealth) -> Style:
-    if item.health in (Health.FAILED, Health.NOT_FOUND):
+    if item.health is Health.FAILED or (
+        item.health is Health.NOT_FOUND and item.drift is not Drift.PENDING
+    ):
         return "red"
     return "" if item.health is Health.CURRENT and item.drift is Drift.IN_SYNC else "yellow"
 
 
 def drift_summary(status: BundleStatus) -> str:
     counts = Counter(item.drift for item in status.objects if item.drift is not Drift.IN_SYNC)
-    words = {Drift.UNKNOWN: "of unknown drift"}
+    words = {Drift.UNKNOWN: "of unknown drift", Drift.PENDING: "pending upgrade"}
     parts = [f"{count} {words.get(drift, drift.lower())}" for drift, count in counts.items()]
     return ", ".join(parts)

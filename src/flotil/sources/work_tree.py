@@ -74,6 +74,9 @@ def _paths_read(source: Source) -> Iterator[Path]:
     elif isinstance(source, SpecSource) and not (source.tree or source.spec.git or source.spec.oci):
         spec = source.spec
         names = [spec.path, spec.kustomize]
+        names += (
+            [f"{spec.kustomize}/{name}" for name in spec.build.components] if spec.build else []
+        )
         if helm := spec.helm:
             names += [] if helm.repo else [helm.chart]
             names += [name for layer in helm.layers for name in layer.values_files]

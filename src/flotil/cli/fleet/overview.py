@@ -1,7 +1,7 @@
 """Run `status` for every bundle that is found on a fleet, and show many bundles at once."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from flotil import api
@@ -11,12 +11,14 @@ from flotil.cli.report import CommandReport
 from flotil.cli.running import find_bundles
 from flotil.engine import BundleNotFoundError, BundleStatus, BundleSummary, Cluster, check_namespace
 from flotil.errors import FlotilError
+from flotil.fleet.hub_state import HubState, read_hub_states
 from flotil.fleet.member_runner import failed_outcome, outcome_for, paused_outcome
 from flotil.fleet.model import FleetStatus, Outcome, Phase
 from flotil.fleet.registry.fleet import Fleet
 from flotil.fleet.registry.member import Member
-from flotil.kube import ApiError
-from flotil.manifests import dig, maps
+from flotil.fleet.status_check import find_problems
+from flotil.output.fleet.documents import hub_data
+from flotil.output.fleet.status import hub_lines
 from flotil.output.project.documents import bundle_reports_data
 from flotil.output.project.status import matrix_lines
 from flotil.output.text import Line
@@ -38,7 +40,8 @@ def show_every_bundle(
     timeout: float | None,
     *,
     full: bool,
-) -> None:
+) -> tuple[str, ...]:
+    """Return the problems that would fail a check."""
     if namespace is not None:
         check_namespace(namespace)
     seconds = timeout or _TIMEOUT
@@ -60,13 +63,14 @@ def show_every_bundle(
         await for_each(listed, read_one, _BUNDLES_AT_ONCE)
         return found
 
-    async def work() -> tuple[list[tuple[Member, _Found | FlotilError]], list[Line]]:
+    async def work() -> tuple[list[tuple[Member, _Found | FlotilError]], Sequence[HubState]]:
         answers = await running.ask_each(
             report, fleet, read, max_parallel or _MAX_PARALLEL, seconds
         )
-        return answers, await hub_notes(report, fleet)
+        return answers, await read_hub_states(fleet)
 
-    answers, notes = running.on_fleet(report, fleet, work)
+    answers, hub = running.on_fleet(report, fleet, work)
+    notes = report_hub(report, fleet, hub)
     keys = sorted({key for _, found in answers if isinstance(found, dict) for key in found})
     repeats = Counter(name for name, _ in keys)
     bundles = []
@@ -93,6 +97,9 @@ def show_every_bundle(
         elif not answers:
             report.err.say("No cluster is registered there.")
     running.warn(report, warnings)
+    # A search that was limited to one namespace may have missed a bundle that is not in order.
+    partial = (f"{cluster}: {message}" for message, cluster in warnings)
+    return *find_problems(bundles, hub, has_manifests=False), *partial
 
 
 def show_matrix(
@@ -111,40 +118,15 @@ def show_matrix(
     )
 
 
-async def hub_notes(
-    report: CommandReport, fleet: Fleet, names: Collection[str] | None = None
-) -> list[Line]:
-    """Say which of a hub's Projects and Bundles are not ready, or of those with these names.
+def report_hub(report: CommandReport, fleet: Fleet, states: Sequence[HubState]) -> list[Line]:
+    """Report what the clusters cannot tell, such as a hold or a revision that awaits approval."""
+    if fleet._registry.client:
+        report.top_level |= hub_data(states)
+    return hub_lines(states)
 
-    The clusters cannot tell of a revision that has not reached them, or that awaits approval.
-    """
-    client, notes = fleet._registry.client, []
-    for kind in ("Project", "Bundle") if client else ():
-        assert client is not None
-        if (resource := (await client.discover()).find("flotil.dev", kind)) is None:
-            continue
-        try:
-            listing = await client.list(resource, fleet._registry.namespace)
-        except ApiError as error:
-            text = f"The hub's {kind}s cannot be listed: {error.message}"
-            notes.append(Line(text, "yellow", prose=True))
-            continue
-        for item in listing.items:
-            meta = item["metadata"]
-            conditions = maps(item.get("status") or {}, "conditions")
-            ready = next((each for each in conditions if each.get("type") == "Ready"), {})
-            seen = dig(item, "status", "observedGeneration") == meta.get("generation")
-            if (names is None or meta["name"] in names) and not (
-                seen and ready.get("status") == "True"
-            ):
-                why = ready.get("message") or ready.get("reason") if seen else None
-                text = f"On the hub, {kind} {meta['namespace']}/{meta['name']} is not ready"
-                notes.append(
-                    Line(f"{text}: {why or 'it has not been reconciled'}", "yellow", prose=True)
-                )
-    if client:
-        report.top_level["hubNotes"] = [line.text for line in notes]
-    return notes
+
+async def hub_notes(report: CommandReport, fleet: Fleet, names: set[str]) -> list[Line]:
+    return report_hub(report, fleet, await read_hub_states(fleet, names))
 
 
 def _outcome(member: Member, answer: BundleStatus | FlotilError) -> Outcome:

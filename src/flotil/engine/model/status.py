@@ -1,12 +1,16 @@
 """The results of `status`, `list` and `explain`."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from flotil.manifests import ObjectRef
 from flotil.readiness import Health, aggregate
 from flotil.sources.model import SourceRevision
+from flotil.util.text import join_first
+
+_S_co = TypeVar("_S_co", covariant=True)
 
 
 class Drift(StrEnum):
@@ -15,6 +19,8 @@ class Drift(StrEnum):
     IN_SYNC = "InSync"
     DRIFTED = "Drifted"
     MISSING = "Missing"
+    PENDING = "Pending"
+    """Its manifest is new or has changed since the last apply, and the object has not drifted."""
     UNDECLARED = "Undeclared"
     """It is no longer in the manifests, and has been kept or not yet pruned."""
     UNKNOWN = "Unknown"
@@ -31,6 +37,14 @@ class ObjectHealth:
     source: str = ""
     judged: bool = True
     """False if it counts as Current only because nothing tells its health."""
+    left_alone: bool = False
+    """Whether an apply would skip it, because of its policy or an opt-out."""
+
+    @property
+    def is_expected(self) -> bool:
+        """Whether it should be there: it is declared, and not just for an upgrade to come."""
+        is_new = self.drift is Drift.PENDING and self.health is Health.NOT_FOUND
+        return not is_new and self.drift is not Drift.UNDECLARED
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -66,6 +80,21 @@ class UnfinishedApply:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class PastRun:
+    """What `status` tells of a record in the bundle's history."""
+
+    number: int
+    time: datetime
+    user: str = ""
+    message: str = ""
+    revision: str = ""
+    commit: str = ""
+    dirty: bool = False
+    errors: tuple[str, ...] = ()
+    rollback_to: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class BundleStatus:
     """The health and drift of every object of a bundle."""
 
@@ -73,9 +102,20 @@ class BundleStatus:
     objects: tuple[ObjectHealth, ...]
     revision: str = ""
     """The last revision of which every object was written. It is empty if none is known."""
+    commit: str = ""
+    dirty: bool = False
     sources: tuple[SourceRevision, ...] = ()
     driver: str = ""
+    has_controller: bool = False
     unfinished: UnfinishedApply | None = None
+    pending_revision: str = ""
+    """The revision of the manifests that were given, if an upgrade to it is pending."""
+    last_failure: PastRun | None = None
+    """The last run that failed, unless an apply has succeeded since."""
+    rolled_back: PastRun | None = None
+    """The rollback that brought the present revision, if one did."""
+    suspended: bool = False
+    """Whether the Bundle that was given sets `suspend`."""
 
     @property
     def health(self) -> Health:
@@ -83,7 +123,7 @@ class BundleStatus:
 
         After an apply that did not finish, it is never Current.
         """
-        found = aggregate(item.health for item in self.objects if item.drift != Drift.UNDECLARED)
+        found = aggregate(item.health for item in self.objects if item.is_expected)
         if self.unfinished is None:
             return found
         if self.unfinished.state == "running":
@@ -98,6 +138,38 @@ class BundleStatus:
     @property
     def drifted(self) -> bool:
         return any(item.drift in (Drift.DRIFTED, Drift.MISSING) for item in self.objects)
+
+    def problems(self, *, verified: bool = False) -> list[str]:
+        """Say why it would fail a check. A pending upgrade is no problem, unless it has failed.
+
+        `verified` means that a controller, which has the manifests, has found no drift.
+        """
+        found = [] if self.health is Health.CURRENT else [f"its health is {self.health}"]
+        failure = self.last_failure
+        if failure and self.pending_revision and failure.revision == self.pending_revision:
+            found.append(f"the apply of revision {failure.revision} failed")
+        kinds = {Drift.DRIFTED: "drifted", Drift.MISSING: "missing"}
+        for drift, word in (
+            kinds if verified else kinds | {Drift.UNKNOWN: "drift unknown"}
+        ).items():
+            if refs := [str(o.ref) for o in self.objects if o.drift is drift and not o.left_alone]:
+                found.append(f"{word}: {join_first(refs)}")
+        return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusCheck(Generic[_S_co]):
+    """A status, with a sentence for each thing that is unhealthy, drifted or unknown."""
+
+    status: _S_co
+    problems: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.ok
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from flotil.fleet.hub_state import HubState
 from flotil.fleet.model import FleetPlan, Outcome, StageStatus
 from flotil.manifests import Json
 from flotil.output.documents import change_data, plan_data, result_data, status_data
@@ -20,6 +21,33 @@ def outcome_data(outcome: Outcome) -> Json:
         **(plan_data(outcome.plan) if outcome.plan else {}),
         **(result_data(outcome.result) if outcome.result else {}),
         **(status_data(outcome.status) if outcome.status else {}),
+    }
+
+
+def hub_data(states: Sequence[HubState]) -> Json:
+    return {
+        "hubNotes": [note for each in states for note in each.notes],
+        "hub": [
+            {
+                "kind": each.kind,
+                "namespace": each.namespace,
+                "name": each.name,
+                "ready": each.ready,
+                "reason": each.reason or None,
+                "revision": each.revision or None,
+                "commit": each.commit or None,
+                "suspended": each.suspended or None,
+                "held": each.hold
+                and {
+                    "since": each.hold.since or None,
+                    "user": each.hold.user or None,
+                    "message": each.hold.message or None,
+                    "cause": each.hold.cause or None,
+                },
+            }
+            for each in states
+            if each.name
+        ],
     }
 
 

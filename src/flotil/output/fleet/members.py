@@ -23,9 +23,13 @@ def member_lines(probed: Sequence[tuple[Member, str | FlotilError]]) -> Iterator
         version = answer if isinstance(answer, str) else ""
         kind, namespace, _ = member.id
         state = _state(answer) + hold
-        rows.append((member.name, kind, namespace, state, version, ",".join(labels)))
+        rows.append(
+            (member.name, kind, namespace, state, version, ",".join(labels), member.pause_reason)
+        )
         styles.append("red" if isinstance(answer, FlotilError) else "yellow" if hold else "")
-    return table_lines(("NAME", "TYPE", "NAMESPACE", "STATE", "VERSION", "LABELS"), rows, styles)
+    return table_lines(
+        ("NAME", "TYPE", "NAMESPACE", "STATE", "VERSION", "LABELS", "PAUSED BECAUSE"), rows, styles
+    )
 
 
 def member_data(member: Member, answer: str | FlotilError) -> Json:
@@ -36,6 +40,7 @@ def member_data(member: Member, answer: str | FlotilError) -> Json:
         "labels": dict(member.labels),
         "variables": sorted(member.vars),
         "paused": member.paused,
+        "pauseReason": member.pause_reason or None,
         "deleting": member.deleting,
         "state": _state(answer),
         "version": answer if isinstance(answer, str) else None,

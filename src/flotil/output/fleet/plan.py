@@ -10,7 +10,7 @@ from flotil.fleet.model import ChangeGroup, FleetPlan, Phase
 from flotil.output.fleet.phases import phase_counts, phase_rank, phase_style
 from flotil.output.markdown import DiffBlock
 from flotil.output.plan import DESTRUCTIVE, MORE_WITH_FULL, change_lines, names_only
-from flotil.output.revisions import revision_lines
+from flotil.output.revisions import revision_lines, revision_names
 from flotil.output.text import Line, Part, Style, describe_clusters, join_names, pluralize
 
 _MAX_NAMES = 6
@@ -98,9 +98,8 @@ def _footer(plan: FleetPlan, limit: int | None) -> Iterator[Line]:
         yield Line(f"{title}: {named}", phase_style(phase), prose=True, part=Part.WARNING)
     yield from stage_lines(plan)
     plans = [each.plan for each in plan.clusters if each.plan]
-    revisions = {each.revision for each in plans} - {""}
     sources = (source for each in plans for source in each.sources)
-    yield from revision_lines(revisions.pop() if len(revisions) == 1 else "", sources)
+    yield from revision_lines(revision_names(plans), sources)
 
 
 def stage_lines(plan: FleetPlan, suffix: str = "") -> Iterator[Line]:

@@ -6,6 +6,7 @@ from flotil.engine import Action
 from flotil.fleet.model import FleetResult, Outcome, StageState
 from flotil.output.fleet.phases import MAX_ROWS, phase_counts, phase_rank, phase_style
 from flotil.output.result import export_lines, was_refused
+from flotil.output.revisions import revision_lines, revision_names
 from flotil.output.text import (
     Line,
     describe_clusters,
@@ -35,6 +36,7 @@ def fleet_result_lines(result: FleetResult) -> Iterator[Line]:
         if stage.state not in (StageState.DONE, StageState.PENDING):
             why = stage.reason or stage.state
             yield Line(f"The rollout stopped at stage {stage.name}: {why}", "yellow", prose=True)
+    yield from revision_lines(revision_names(each.result for each in result.clusters), ())
     counts = phase_counts(each.phase for each in result.clusters) or "no clusters"
     if unjudged := sum(each.result.stats.unjudged for each in result.clusters if each.result):
         counts += f", {pluralize(unjudged, 'object')} unjudged"

@@ -21,7 +21,7 @@ from flotil.output.plan import (
     plan_totals,
 )
 from flotil.output.project.table import bundle_table, unreachable_lines
-from flotil.output.revisions import revision_lines
+from flotil.output.revisions import revision_lines, revision_names
 from flotil.output.text import Line, Style, describe_bundles, pluralize
 from flotil.project import ProjectPlan
 
@@ -129,6 +129,9 @@ def _footer(plans: Sequence[FleetPlan], *, full: bool) -> Iterator[Line]:
     for first, *others in alike.values():
         names = describe_bundles([each.bundle for each in (first, *others)], None if full else 6)
         yield from stage_lines(first, f" of {names if others else first.bundle}")
+    for each in plans:
+        if each.has_changes and (names := revision_names(o.plan for o in each.clusters)):
+            yield Line(f"Revision of {each.bundle}: {names}", "dim", prose=True)
     if full:
         read = (outcome.plan for each in plans for outcome in each.clusters if outcome.plan)
         yield from revision_lines("", (source for plan in read for source in plan.sources))

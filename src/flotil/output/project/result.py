@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from flotil.engine import Action
 from flotil.fleet.model import Outcome, Phase, StageState
 from flotil.output.fleet.phases import phase_counts, phase_rank, phase_style
 from flotil.output.fleet.result import kept_lines, outcome_summary
 from flotil.output.project.table import bundle_table, unreachable_lines
 from flotil.output.result import export_lines
+from flotil.output.revisions import revision_names
 from flotil.output.text import Line, Style, pluralize
 from flotil.project import ProjectResult
 
@@ -23,6 +25,11 @@ def project_result_lines(result: ProjectResult) -> Iterator[Line]:
             if stage.state not in (StageState.DONE, StageState.PENDING):
                 text = f"The rollout of {each.bundle} stopped at stage {stage.name}"
                 yield Line(f"{text}: {stage.reason or stage.state}", "yellow", prose=True)
+    for each in result.bundles:
+        results = [o.result for o in each.clusters if o.result]
+        is_changed = any(s.action is not Action.UNCHANGED for r in results for s in r.objects)
+        if is_changed and (names := revision_names(results)):
+            yield Line(f"Revision of {each.bundle}: {names}", "dim", prose=True)
     outcomes = [outcome for each in every for outcome in each.clusters]
     # A bundle counts by its worst cluster.
     phases = (min((o.phase for o in e.clusters), key=phase_rank) for e in every if e.clusters)

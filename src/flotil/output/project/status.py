@@ -4,16 +4,16 @@ Few clusters get a column each. If those would not fit, clusters in the same sta
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from flotil.engine import BundleStatus, Drift
 from flotil.fleet.model import FleetStatus, Outcome, Phase
 from flotil.output.fleet.phases import phase_style
-from flotil.output.fleet.status import problem_lines
+from flotil.output.fleet.status import problem_lines, run_lines
 from flotil.output.project.table import clusters_cell
-from flotil.output.revisions import unfinished_text, version_of
-from flotil.output.text import Line, Style, describe_clusters, pluralize, table_lines
+from flotil.output.revisions import commit_text, version_of
+from flotil.output.text import Line, Style, pluralize, table_lines
 from flotil.readiness import Health
 
 _URGENCY: dict[Style, int] = {"red": 0, "yellow": 1, "dim": 2, "": 3}
@@ -23,6 +23,7 @@ _MAX_NOTES = 10
 
 
 class _State(NamedTuple):
+    revision: str
     version: str
     health: str
     drift: str
@@ -30,10 +31,15 @@ class _State(NamedTuple):
 
     def __str__(self) -> str:
         drift = "" if self.drift in ("", "none") else f", {_DRIFT_WORDS[self.drift]}"
-        return f"{self.version} {self.health}{drift}".lstrip()
+        return " ".join(filter(None, (self.revision, self.version, self.health))) + drift
 
 
-_DRIFT_WORDS = {"drifted": "drifted", "unknown": "drift unknown", "unpruned": "unpruned"}
+_DRIFT_WORDS = {
+    "drifted": "drifted",
+    "unknown": "drift unknown",
+    "unpruned": "unpruned",
+    "pending": "upgrade pending",
+}
 _States = dict[str, dict[str, _State]]
 
 
@@ -80,19 +86,21 @@ def _state(outcome: Outcome, *, has_left: bool) -> _State:
     if status is None:
         style: Style = "yellow" if phase is Phase.ABSENT else phase_style(phase)
         # Failed alone would be taken for the health of the bundle.
-        return _State("", "Unreadable" if phase is Phase.FAILED else phase, "", style)
+        return _State("", "", "Unreadable" if phase is Phase.FAILED else phase, "", style)
     drift = _drift(status)
     in_order = status.health is Health.CURRENT and drift == "none" and phase is Phase.READ
     style = "red" if status.health is Health.FAILED else "" if in_order else "yellow"
     note = "" if phase is Phase.READ else " (left)" if has_left else f" ({phase.lower()})"
-    version = version_of(status.sources) or (status.revision and f"rev:{status.revision[:7]}")
-    return _State(version or "unknown", f"{status.health}{note}", drift, style)
+    version = version_of(status.sources) or commit_text(status.commit, status.dirty)
+    return _State(status.revision or "unknown", version, f"{status.health}{note}", drift, style)
 
 
 def _drift(status: BundleStatus) -> str:
     found = {item.drift for item in status.objects}
     if status.drifted:
         return "drifted"
+    if status.pending_revision and Drift.UNKNOWN not in found:
+        return "pending"
     return (
         "unknown" if Drift.UNKNOWN in found else "unpruned" if Drift.UNDECLARED in found else "none"
     )
@@ -114,15 +122,17 @@ def _grid(states: _States, clusters: Sequence[str], width: int) -> list[Line]:
 
 def _by_cluster(states: _States) -> list[Line]:
     cells = [(name, *each) for name, row in states.items() for each in row.items()]
-    rows = [(name, cluster, *state[:3]) for name, cluster, state in cells]
-    heading = ("BUNDLE", "CLUSTER", "VERSION", "HEALTH", "DRIFT")
+    rows = [(name, cluster, *state[:4]) for name, cluster, state in cells]
+    heading = ("BUNDLE", "CLUSTER", "REVISION", "VERSION", "HEALTH", "DRIFT")
     return list(table_lines(heading, rows, [state.style for *_, state in cells]))
 
 
 def _by_state(states: _States, width: int) -> list[Line]:
     groups = [(name, *each) for name, row in states.items() for each in _group(row)]
-    heading = ("BUNDLE", "VERSION", "HEALTH", "DRIFT", "CLUSTERS")
-    cells = [(name, _shortened(state.version), *state[1:3]) for name, state, _ in groups]
+    heading = ("BUNDLE", "REVISION", "VERSION", "HEALTH", "DRIFT", "CLUSTERS")
+    cells = [
+        (name, state.revision, _shortened(state.version), *state[2:4]) for name, state, _ in groups
+    ]
     used = sum(max(map(len, column)) + 2 for column in zip(heading[:-1], *cells, strict=True))
     rows = []
     for index, (name, _, clusters) in enumerate(groups):
@@ -140,14 +150,18 @@ def _by_state(states: _States, width: int) -> list[Line]:
 def _group(row: dict[str, _State]) -> Iterator[tuple[_State, list[str]]]:
     """Yield each state with its clusters, worst first."""
     # Clusters with their own variables may each have their own revision, which is too many rows.
-    by_version = len({state.version for state in row.values()}) <= _MAX_VERSIONS
+    by_version = len({state[:2] for state in row.values()}) <= _MAX_VERSIONS
     groups: dict[_State, list[str]] = {}
     for cluster, state in row.items():
-        groups.setdefault(state if by_version else state._replace(version=""), []).append(cluster)
+        key = state if by_version else state._replace(revision="", version="")
+        groups.setdefault(key, []).append(cluster)
     for state in sorted(groups, key=lambda state: (_urgency(state), len(groups[state]))):
-        versions = {row[cluster].version for cluster in groups[state]}
-        version = versions.pop() if len(versions) == 1 else f"{len(versions)} different"
-        yield state._replace(version=version), groups[state]
+        revision, version = (_common({row[c][at] for c in groups[state]}) for at in (0, 1))
+        yield state._replace(revision=revision, version=version), groups[state]
+
+
+def _common(values: Set[str]) -> str:
+    return next(iter(values)) if len(values) == 1 else f"{len(values)} different"
 
 
 def _shortened(version: str) -> str:
@@ -156,17 +170,8 @@ def _shortened(version: str) -> str:
 
 
 def _run_notes(bundles: Sequence[FleetStatus], full: bool) -> Iterator[Line]:
-    found: dict[tuple[str, str], list[str]] = {}
-    for bundle in bundles:
-        for each in bundle.clusters:
-            if each.status and (holder := each.status.summary.locked_by):
-                text = f"A run holds the lock: {holder}."
-            elif each.status and each.status.unfinished:
-                text = unfinished_text(each.status.unfinished)
-            else:
-                continue
-            found.setdefault((bundle.bundle, text), []).append(each.cluster)
-    for (name, text), clusters in list(found.items())[: None if full else _MAX_NOTES]:
-        yield Line(f"{name} on {describe_clusters(clusters, 3)}: {text}", "yellow", prose=True)
-    if not full and len(found) > _MAX_NOTES:
-        yield Line(f"... and {pluralize(len(found) - _MAX_NOTES, 'more run')}; see --full", "dim")
+    lines = [n for each in bundles for n in run_lines(each.clusters, full=full, bundle=each.bundle)]
+    lines.sort(key=lambda line: line.style != "red")
+    yield from lines[: None if full else _MAX_NOTES]
+    if not full and len(lines) > _MAX_NOTES:
+        yield Line(f"... and {pluralize(len(lines) - _MAX_NOTES, 'more note')}; see --full", "dim")
