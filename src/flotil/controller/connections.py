@@ -6,7 +6,7 @@ nothing that is written in a status or a BundleTarget can widen them.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Hashable, Iterable
+from collections.abc import AsyncIterator, Collection, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
@@ -101,13 +101,13 @@ class MemberConnections:
             self._close(connection)
 
     async def resolve_target_names(
-        self, names: Iterable[str], namespace: str, account: str | None
+        self, names: Iterable[str], members: Collection[Member], namespace: str, account: str | None
     ) -> dict[str, Config | FlotilError]:
         """Resolve each `targetName` under the rules for a cluster that the tenant selects."""
         found: dict[str, Config | FlotilError] = {}
         for name in names:
             try:
-                member = tenancy.find_target(name, self._registry.visible(namespace).values())
+                member = tenancy.find_target(name, members)
                 async with self.borrow(member, namespace, account) as connection:
                     found[name] = connection.config
             except FlotilError as error:

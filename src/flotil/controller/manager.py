@@ -12,6 +12,7 @@ import resource
 import signal
 from typing import Any, NoReturn
 
+from flotil.controller.approval_reconciler import ApprovalReconciler
 from flotil.controller.bundle.reconciler import BundleReconciler
 from flotil.controller.clusterdef.reconciler import ClusterDefReconciler
 from flotil.controller.hub import HubContext
@@ -40,7 +41,11 @@ class Manager:
         self._config, self._settings = config, settings
         self._hub: HubContext | None = None
         self._reconcilers: list[
-            BundleReconciler | ProjectReconciler | TargetReconciler | ClusterDefReconciler
+            BundleReconciler
+            | ProjectReconciler
+            | TargetReconciler
+            | ClusterDefReconciler
+            | ApprovalReconciler
         ] = []
         self._informers: list[Informer[Any]] = []
 
@@ -73,9 +78,9 @@ class Manager:
         await enter(hub.lease_client)
         await hub.installation.open()
         targets, clusterdefs = TargetReconciler(hub), ClusterDefReconciler(hub)
-        projects = ProjectReconciler(hub)
-        self._reconcilers = [BundleReconciler(hub), projects, targets, clusterdefs]
-        own = hub.cache.bundles, hub.cache.targets, hub.projects, clusterdefs.client
+        projects, bundles = ProjectReconciler(hub), BundleReconciler(hub)
+        self._reconcilers = [bundles, projects, targets, clusterdefs, ApprovalReconciler(hub)]
+        own = hub.cache.bundles, hub.cache.targets, hub.projects, hub.approvals, clusterdefs.client
         self._informers = [*own, *hub.references.informers.values()]
         for informer in self._informers:
             informer.on_sync.append(self._resync)

@@ -25,6 +25,8 @@ class Timing:
     """How often discovery is repeated, to find kinds that were installed since."""
     quiet: float = 60.0
     """How long an object must stay unedited before its repairs are no longer rate-limited."""
+    source_wait: float = 20.0
+    """How long a repair waits for a source that does not answer, if the manifests are stored."""
     leases: sharding.LeaseTiming = field(default_factory=sharding.LeaseTiming)
     hub: Timeouts = field(default_factory=lambda: Timeouts(outage=10))
     # A thousand members have thousands of watches, so those are renewed rarely. Idle connections

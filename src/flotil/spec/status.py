@@ -84,8 +84,8 @@ class PendingApproval(StatusModel, frozen=True, kw_only=True):
 class ContentChange(StatusModel, frozen=True, kw_only=True):
     """Says when a cluster's content changed, which tells the clusters that took one change."""
 
-    previous: Annotated[str, doc("The earlier content was last ready at this revision.")] = ""
-    revision: Annotated[str, doc("The new content was admitted at this revision.")]
+    previous: Annotated[str, doc("The earlier content was last ready in this rollout.")] = ""
+    revision: Annotated[str, doc("This rollout brought it.")] = msgspec.field(name="rolloutId")
     time: Annotated[str, doc("It was admitted at this time.")] = ""
     commit: Annotated[str, doc("This commit of the Bundle's Project brought it, if one did.")] = ""
     cluster: Annotated[str, doc("This cluster's labels or variables brought it, if so.")] = ""
@@ -96,13 +96,19 @@ class Hold(StatusModel, frozen=True, kw_only=True):
 
     id: Annotated[str, doc("Set the annotation flotil.dev/resume to this value to end it.")]
     revision: Annotated[str, doc("This rollout was stopped.")] = msgspec.field(name="rolloutId")
-    sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
+    revision_name: Annotated[str, doc("Names the bad revision.")] = msgspec.field(
+        default="", name="revision"
+    )
+    sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that rollout.")] = ()
     change: Annotated[ContentChange | None, doc("The clusters that took this go back.")] = None
     to: Annotated[int, doc("Clusters return to this record. 0 means the last good one.")] = 0
     since: Annotated[str, doc("It began at this time.")] = ""
     user: Annotated[str, doc("Names who asked for it. It is blank for an automatic one.")] = ""
     message: Annotated[str, doc("Gives the request's message.")] = ""
     cause: Annotated[str, doc("Describes the failure that started an automatic one.")] = ""
+    last_revision: Annotated[str, doc("It ended at this rollout.")] = msgspec.field(
+        default="", name="lastRolloutId"
+    )
 
 
 class HandledRequest(StatusModel, frozen=True, kw_only=True):
@@ -138,6 +144,7 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     reconciled: Annotated[str, doc("Records the last reconcile request that was handled.")] = ""
     change: Annotated[ContentChange | None, doc("Describes the last change of content.")] = None
     hold: Annotated[Hold | None, doc("Describes the rollback that is in force.")] = None
+    ended_hold: Annotated[Hold | None, doc("Some clusters have yet to go back for this.")] = None
     rollbacks: Annotated[
         tuple[HandledRequest, ...], doc("Answers the rollback requests on it and its Project.")
     ] = ()
@@ -204,6 +211,7 @@ class TargetSpec(StatusModel, frozen=True, kw_only=True):
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
     proposal: Annotated[int, doc("The stage admitted this proposal of that revision.")] = 0
     confirm: Annotated[str, doc("Asks if it has been ready since this time, to end a soak.")] = ""
+    rollback: Annotated[bool, doc("It goes back alone, as its stage tolerates a failure.")] = False
 
     def __post_init__(self) -> None:
         _move_rollout_id(self)
@@ -258,9 +266,11 @@ class TargetHold(StatusModel, frozen=True, kw_only=True):
     record: Annotated[int, doc("It returns to this record of its history.")] = 0
     restored: Annotated[str, doc("Names the revision of that record.")] = ""
     message: Annotated[str, doc("Says why it cannot return, if it cannot.")] = ""
+    cause: Annotated[str, doc("Describes its failure, if it has gone back alone.")] = ""
+    error: Annotated[str, doc("Says why the Bundle's newest revision does not render.")] = ""
     rejected: Annotated[str, doc("Holds a keyed digest of the content that is held off.")] = ""
     registration: Annotated[str, doc("Holds a keyed digest of its labels and variables.")] = ""
-    compared: Annotated[str, doc("This revision and commit were last compared with it.")] = ""
+    compared: Annotated[str, doc("This rollout and commit were last compared with it.")] = ""
     newest: Annotated[
         Literal["Same", "Changed", "Unknown"], doc("Gives the result. Changed ends the hold.")
     ] = "Same"
@@ -270,8 +280,11 @@ class PinnedContent(StatusModel, frozen=True, kw_only=True):
     """Identifies content that became ready on a cluster. No other is applied from its history."""
 
     content: Annotated[str, doc("Holds a keyed digest of the content.")]
-    revision: Annotated[str, doc("It was last ready at this revision.")]
-    record: Annotated[int, doc("This history record stores its manifests. 0 means none.")] = 0
+    revision: Annotated[str, doc("It was last ready in this rollout.")] = msgspec.field(
+        name="rolloutId"
+    )
+    record: Annotated[int, doc("Gives the number of its record in the cluster's history.")]
+    stored: Annotated[str, doc("Holds the salted digest of its stored manifests.")]
     name: Annotated[str, doc("Gives the revision's name in the history.")] = ""
     commit: Annotated[str, doc("Gives its Git commit.")] = ""
     undone: Annotated[bool, doc("The cluster has been rolled back from it.")] = False
@@ -299,6 +312,7 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     ] = msgspec.field(default="", name="appliedRevision")
     content: Annotated[str, doc("Holds a keyed digest of the content that was last admitted.")] = ""
     inputs: Annotated[str, doc("Holds a keyed digest of the inputs to that content.")] = ""
+    registration: Annotated[str, doc("Holds one of the labels and variables among them.")] = ""
     content_ready: Annotated[bool, doc("Says whether that content has become ready here.")] = False
     proposal: Annotated[Proposal | None, doc("Describes its content at the newest revision.")] = (
         None

@@ -6,6 +6,7 @@ those source revisions, or fails.
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -60,6 +61,8 @@ class _ArtifactSlot:
     discarded: bool = False
     failures: int = 0
     failure: FlotilError | None = None
+    loading: asyncio.Task[FlotilError | None] | None = None
+    awaited_until: float = 0.0
 
 
 class ArtifactCache:
@@ -74,6 +77,7 @@ class ArtifactCache:
         self._registry = registry
         self._slots: dict[ObjectKey, dict[str, _ArtifactSlot]] = {}
         self._closing: set[asyncio.Task[None]] = set()
+        self._loading: set[asyncio.Task[FlotilError | None]] = set()
 
     async def fetch_latest(
         self, bundle: BundleResource, members: Sequence[Member], reads: ReadVersions
@@ -90,18 +94,21 @@ class ArtifactCache:
 
     @contextlib.asynccontextmanager
     async def pinned(
-        self, bundle: BundleResource, spec: TargetSpec, member: Member
+        self, bundle: BundleResource, spec: TargetSpec, member: Member, wait: float | None = None
     ) -> AsyncIterator[SourceArtifact]:
         """Yield the artifact that a target's spec pins, or raise ArtifactUnavailableError.
 
         A loader caches its failures, which may be transient. So a cluster whose render failed gets
         its own artifact, fetched again until one works, while the other clusters keep theirs.
+        After `wait` seconds the caller gives up, and the fetch goes on for its next attempt.
         """
         cluster, name = member.id, spec.revision + bundle.commit_in(spec.sources)
         newest = bundle.status.revision + bundle.commit_in(bundle.status.sources)
         slot = self._slot(bundle.key, name, name == newest)
         if private := slot.artifact is not None and cluster in slot.artifact.failed_on:
             slot = self._slot(bundle.key, f"{name} {cluster}", newest=False)
+        if wait is not None and slot.artifact is None:
+            await self._load_within(bundle, spec, slot, wait)
         artifact = await self._load(bundle, spec, slot)
         artifact.users += 1
         try:
@@ -135,6 +142,9 @@ class ArtifactCache:
             self._retire(slot)
 
     async def aclose(self) -> None:
+        for task in self._loading:
+            task.cancel()
+        await asyncio.gather(*self._loading, return_exceptions=True)
         for key in list(self._slots):
             self.forget(key)
         await asyncio.gather(*self._closing)
@@ -144,6 +154,31 @@ class ArtifactCache:
         if newest and revision not in self._slots.get(key, ()):
             self.forget(key)
         return self._slots.setdefault(key, {}).setdefault(revision, _ArtifactSlot())
+
+    async def _load_within(
+        self, bundle: BundleResource, spec: TargetSpec, slot: _ArtifactSlot, seconds: float
+    ) -> None:
+        async def load() -> FlotilError | None:
+            try:
+                artifact = await self._load(bundle, spec, slot)
+            except ArtifactUnavailableError as error:
+                return error.cause
+            if artifact is not slot.artifact:
+                self._close(artifact)
+            return None
+
+        late = FlotilError("the sources are still being fetched", retryable=True)
+        if slot.loading is None or slot.loading.done():
+            slot.loading, slot.awaited_until = (
+                asyncio.create_task(load()),
+                time.monotonic() + seconds,
+            )
+            self._loading.add(slot.loading)
+            slot.loading.add_done_callback(self._loading.discard)
+        task = slot.loading
+        await asyncio.wait([task], timeout=max(slot.awaited_until - time.monotonic(), 0))
+        if error := task.result() if task.done() else late:
+            raise ArtifactUnavailableError(error)
 
     async def _load(
         self, bundle: BundleResource, spec: TargetSpec, slot: _ArtifactSlot

@@ -48,7 +48,7 @@ class SourcePoller(Generic[T]):
     ) -> PollResult[T]:
         """Return the last result, or fetch again if that is due or `inputs` have changed."""
         hub, key = self._hub, meta.key
-        trigger = meta.uid, meta.generation, meta.annotations.get(RECONCILE), inputs
+        trigger = _trigger(meta, inputs)
         last, now = self._polls.get(key), time.monotonic()
         if last and last.trigger == trigger and now < last.due:
             return last
@@ -70,6 +70,11 @@ class SourcePoller(Generic[T]):
         hub.references.subscribe((self, key), reads, lambda: self.poll_soon(key, _DEBOUNCE))
         return poll
 
+    def last(self, meta: ObjectMeta, inputs: object = None) -> PollResult[T] | None:
+        """Return the last result for this spec and these inputs, even if another poll is due."""
+        poll = self._polls.get(meta.key)
+        return poll if poll and poll.trigger == _trigger(meta, inputs) else None
+
     def poll_soon(self, key: ObjectKey, gap: float = _MIN_POLL_GAP) -> None:
         if poll := self._polls.get(key):
             poll.due = min(poll.due, poll.started + gap)
@@ -78,3 +83,7 @@ class SourcePoller(Generic[T]):
     def forget(self, key: ObjectKey) -> None:
         self._polls.pop(key, None)
         self._hub.references.unsubscribe((self, key))
+
+
+def _trigger(meta: ObjectMeta, inputs: object) -> tuple[object, ...]:
+    return meta.uid, meta.generation, meta.annotations.get(RECONCILE), inputs

@@ -6,15 +6,18 @@ The digests are keyed, and salted with the target's UID, so nobody can check a g
 """
 
 from collections.abc import Callable, Mapping
-from typing import TypeAlias
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from msgspec import structs
 
 from flotil.controller.bundle.resources import TargetResource
 from flotil.engine import Rendered
 from flotil.fleet.registry.member import Member
+from flotil.manifests import Manifest
 from flotil.spec import BundleSpec
 from flotil.spec.status import Proposal, TargetStatus
+from flotil.util.masking import Masker
 
 Digest: TypeAlias = Callable[..., str]
 
@@ -24,7 +27,7 @@ _DEFAULTS = BundleSpec()
 _NOT_CONTENT = {
     *("sources", "decryption", "vars", "substitute", "overrides", "labels", "depends_on"),
     *("clusters", "rollout", "suspend", "interval", "timeout", "wait_timeout", "drift"),
-    *("service_account_name", "deletion_policy", "revision_history_limit"),
+    *("service_account_name", "deletion_policy", "revision_history_limit", "vars_from"),
 }
 
 
@@ -38,6 +41,25 @@ def content_digest(
         if name not in _NOT_CONTENT and value != getattr(_DEFAULTS, name)
     }
     return digest(target.meta.uid, handling, [manifest.body for manifest in rendered.manifests])
+
+
+def stable_digest(
+    digest: Digest, target: TargetResource, spec: BundleSpec, rendered: Rendered
+) -> str:
+    """Digest the content with the origin of each of a chart's random values in its place."""
+    generated = Masker(rendered.secrets).generated
+
+    def stable(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: stable(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(stable, value))
+        return generated.get(value, value) if isinstance(value, str) else value
+
+    if generated:
+        manifests = [Manifest(stable(each.body), each.origin) for each in rendered.manifests]
+        rendered = replace(rendered, manifests=manifests)
+    return content_digest(digest, target, spec, rendered)
 
 
 def registration_digest(digest: Digest, target: TargetResource, member: Member) -> str:

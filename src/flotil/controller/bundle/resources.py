@@ -27,6 +27,7 @@ from flotil.kube import Client
 from flotil.manifests import Json, dig
 from flotil.spec import BundleSpec, spec_from_mapping
 from flotil.spec.project_link import ProjectLink, read_link
+from flotil.spec.requests import RECONCILE_ID, Suspensions, without_suspensions
 from flotil.spec.status import (
     BundleResourceStatus,
     ClusterRef,
@@ -78,20 +79,25 @@ class BundleResource:
     """The UIDs in its ownerReferences."""
     salt: str = field(default="", repr=False)
     """Comes from the controller's key, so that a rollout's ID confirms no guess at the spec."""
+    suspensions: Suspensions = field(default_factory=Suspensions)
+    """What `flotil suspend` has written. If that is the whole bundle, `spec.suspend` is set."""
 
     @classmethod
     def of(cls, obj: Json) -> "BundleResource":
         raw = obj.get("spec") or {}
-        own = msgspec.json.encode({k: v for k, v in raw.items() if k != "project"}, order="sorted")
+        fields = {k: v for k, v in without_suspensions(raw).items() if k != "project"}
+        own, paused = msgspec.json.encode(fields, order="sorted"), Suspensions.of(raw)
         last_applied = dig(obj, "metadata", "annotations", LAST_APPLIED) or ""
         spec, problem, content = _read_spec(own, last_applied)
+        spec = structs.replace(spec, suspend=True) if paused.suspension else spec
         meta, status = ObjectMeta.of(obj), parse_or(obj.get("status"), BundleResourceStatus())
         if "project" not in raw:
-            return cls(meta, spec, problem, content, status)
+            return cls(meta, spec, problem, content, status, suspensions=paused)
         try:
             link = read_link(raw["project"])
         except InputError as error:
-            return cls(meta, BundleSpec(suspend=True), error.with_traceback(None), content, status)
+            spec, problem = BundleSpec(suspend=True), error.with_traceback(None)
+            return cls(meta, spec, problem, content, status, suspensions=paused)
         spec = structs.replace(
             spec,
             suspend=spec.suspend or link.suspend,
@@ -99,7 +105,8 @@ class BundleResource:
         )
         owners = tuple(each["uid"] for each in obj["metadata"].get("ownerReferences") or ())
         stored = msgspec.json.encode(raw)
-        return cls(meta, spec, problem, content + link.render, status, link, stored, owners)
+        content += link.render
+        return cls(meta, spec, problem, content, status, link, stored, owners, suspensions=paused)
 
     @property
     def key(self) -> ObjectKey:
@@ -126,6 +133,12 @@ class BundleResource:
         """Whether it is deleted or marked for removal, but not both, so that nothing is done."""
         return bool(self.project and self.project.allows_removal != self.meta.deleting)
 
+    @property
+    def reconcile_id(self) -> str:
+        """The requests to reconcile it and its Project, as `status.reconciled` answers them."""
+        inherited = self.project.reconcile_id if self.project else ""
+        return ",".join(filter(None, (self.meta.annotations.get(RECONCILE_ID), inherited)))
+
     def commit_in(self, sources: tuple[SourceStatus, ...]) -> str:
         """Return the commit of its project, which is always the first of its sources."""
         return sources[0].revision if self.project and sources else ""
@@ -136,8 +149,13 @@ class BundleResource:
         return proposal is not None and proposal.commit != self.commit_in(self.status.sources)
 
     def view_of(self, member: Member) -> Member:
-        """Return the member with the labels that the project's Fleet file adds."""
-        return FleetAdditions(self.project.clusters).add_to(member) if self.project else member
+        """Return the member with the labels that the project's Fleet file adds, and any pause."""
+        link = self.project
+        member = FleetAdditions(link.clusters).add_to(member) if link else member
+        reason = self.suspensions.pause_reason(member.id)
+        if link and link.suspended_clusters and not reason:
+            reason = Suspensions(suspended_clusters=link.suspended_clusters).pause_reason(member.id)
+        return replace(member, paused=True, pause_reason=reason) if reason else member
 
     def selects(self, member: Member) -> bool:
         return self.spec.clusters is not None and matches(self.spec.clusters, self.view_of(member))

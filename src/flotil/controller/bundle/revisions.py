@@ -68,6 +68,11 @@ def with_name(
     status: BundleResourceStatus, targets: Iterable[TargetResource]
 ) -> BundleResourceStatus:
     """Add the commit, and the name that the clusters' renders give to this rollout's revision."""
+    if status.hold:  # Nothing is rolled out, so the status names what the clusters have.
+        have = {(each.status.revision_name, each.status.commit) for each in targets}
+        names, commits = (sorted({each[part] for each in have} - {""}) for part in (0, 1))
+        commit = commits[0] if len(commits) == 1 else ""
+        return msgspec.structs.replace(status, revision_name=join_first(names), commit=commit)
     proposals = filter(None, (target.status.proposal for target in targets))
     names = sorted({p.revision_name for p in proposals if p.revision == status.revision} - {""})
     commit = commit_of(SourceRevision(each.source, each.revision) for each in status.sources)
@@ -79,7 +84,7 @@ def announcement(old: BundleResourceStatus, new: BundleResourceStatus) -> str:
     # A status from an earlier release has no name, although its rollout may be over.
     is_over = old.clusters.ready and old.clusters.ready == old.clusters.selected
     is_known = old.revision == new.revision and (old.revision_name or is_over)
-    if is_known or not new.revision_name:
+    if is_known or new.hold or not new.revision_name:
         return ""
     commit = f" (commit {new.commit[:7]})" if new.commit else ""
     return f"rolling out revision {new.revision_name}{commit}"

@@ -13,7 +13,7 @@ from datetime import datetime
 
 from msgspec import structs
 
-from flotil.controller.bundle import revisions
+from flotil.controller.bundle import holds, revisions
 from flotil.controller.bundle.resources import HOLDER_PAUSED, BundleResource, TargetResource
 from flotil.fleet.model import StageState
 from flotil.fleet.policy.selection import assign_stages
@@ -89,7 +89,8 @@ def desired_targets(
         for target in found.values()
         if (proposal := target.status.proposal) and proposal.revision == revision
     )
-    given = revisions.approvals(bundle, revision, (*tokens.values(), *mass_deletes))
+    rollbacks = filter(None, (holds.mass_delete_token(each.status) for each in found.values()))
+    given = revisions.approvals(bundle, revision, (*tokens.values(), *mass_deletes, *rollbacks))
     approved = [name for name, token in tokens.items() if token in given]
     confirmed = {name: replace(state, ready_since=math.inf) for name, state in timed.items()}
     by_clock = decide_open_stage(stages, timed, now=now, approved=approved)
@@ -113,6 +114,8 @@ def desired_targets(
         if changing.isdisjoint(stage.clusters)
         and (stage.name in status.soaked or _has_soaked(stage, stage_state.state, timed))
     )
+    # A hold would have begun, unless their stages tolerate these failures.
+    failed = holds.find_failures(status, stages, found) if bundle.spec.rollback_on_failure else ()
     for name, member in selected.items():
         target = found.get(name)
         cluster = ClusterRef(**member.id._asdict())
@@ -123,11 +126,11 @@ def desired_targets(
             spec = structs.replace(spec, revision=revision, sources=status.sources, proposal=number)
         elif target and target.spec.action == "Deploy":
             confirm = target.status.ready_since if name in confirming else target.spec.confirm
-            spec = structs.replace(target.spec, confirm=confirm)
+            spec = structs.replace(target.spec, confirm=confirm, rollback=name in failed)
         if target is None or spec != target.spec:
             desired.changes[member.id] = spec
         desired.steps[member.id] = RolloutStep.RUNNING if name in starting else timed[name].step
-    _deselect(desired, bundle, revision, members, targets)
+    deselect(desired, bundle, revision, members, targets, may_remove=decision.done)
     return desired
 
 
@@ -230,12 +233,14 @@ def _stage_tokens(
     return {name: revisions.stage_token(revision, name, each) for name, each in changes.items()}
 
 
-def _deselect(
+def deselect(
     desired: DesiredTargets,
     bundle: BundleResource,
     revision: str,
     members: Mapping[ClusterId, Member],
     targets: Mapping[ClusterId, TargetResource],
+    *,
+    may_remove: bool,
 ) -> None:
     deselected = []
     for cluster, target in targets.items():
@@ -254,7 +259,7 @@ def _deselect(
         for cluster in (desired.steps if deselected else ())
         if cluster not in targets or not targets[cluster].status.inventory
     )
-    if desired.decision.done and deselected and not desired.unknown:
+    if may_remove and deselected and not desired.unknown:
         desired.removal_token = revisions.removal_token(revision, (t.meta.uid for t in deselected))
     approved = desired.removal_token in revisions.annotated_tokens(bundle.meta)
     for target in deselected:

@@ -1,10 +1,10 @@
 """Summarize a Bundle's targets in a status whose size does not depend on their number."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
-from flotil.controller.bundle import revisions
-from flotil.controller.bundle.resources import APPROVE, TargetResource
+from flotil.controller.bundle import holds, revisions
+from flotil.controller.bundle.resources import APPROVE, BundleResource, TargetResource
 from flotil.controller.bundle.rollout import DesiredTargets
 from flotil.controller.runtime.conditions import (
     READY,
@@ -36,6 +36,9 @@ def count_clusters(desired: DesiredTargets) -> ClusterCounts:
         paused=steps[RolloutStep.PAUSED],
         skipped=steps[RolloutStep.ALIAS],
         deselected=len(desired.leaving) + len(desired.removing),
+        rolled_back=sum(
+            holds.is_back_alone(each.status) for each in desired.at(RolloutStep.FAILED)
+        ),
     )
 
 
@@ -50,7 +53,8 @@ def pending_approvals(desired: DesiredTargets, revision: str) -> tuple[PendingAp
         wanted[desired.stage_token] = f"open stage {stage.name}"
     refused = defaultdict(list)
     for target in desired.at(RolloutStep.FAILED):
-        if target.status.reason == MASS_DELETE and (proposal := target.status.proposal):
+        is_own = target.status.reason == MASS_DELETE and not holds.is_under_way(target.status)
+        if is_own and (proposal := target.status.proposal):
             refused[revisions.mass_delete_token(target.meta.uid, proposal)].append(target)
     for token in sorted(refused)[:_MAX_MASS_DELETES]:
         wanted[token] = f"delete many objects on {_names(refused[token])}"
@@ -59,7 +63,20 @@ def pending_approvals(desired: DesiredTargets, revision: str) -> tuple[PendingAp
         wanted[token] = f"delete objects that are not the bundle's on {_names(beyond)}"
     if desired.leaving and desired.removal_token:
         wanted[desired.removal_token] = f"remove the bundle from {_names(desired.leaving)}"
-    return tuple(PendingApproval(token=t, action=a) for t, a in wanted.items() if t not in approved)
+    own = (PendingApproval(token=t, action=a) for t, a in wanted.items() if t not in approved)
+    return *own, *pending_rollbacks(desired)
+
+
+def pending_rollbacks(desired: DesiredTargets) -> list[PendingApproval]:
+    refused = defaultdict(list)
+    for target in desired.observed.values():
+        token = holds.mass_delete_token(target.status)
+        if token and target.status.reason == MASS_DELETE and token not in desired.approved:
+            refused[token].append(target)
+    return [
+        PendingApproval(token=token, action=f"delete many objects to roll back {_names(targets)}")
+        for token, targets in sorted(refused.items())[:_MAX_MASS_DELETES]
+    ]
 
 
 def summarize(desired: DesiredTargets, status: BundleResourceStatus) -> StatusSummary:
@@ -67,22 +84,29 @@ def summarize(desired: DesiredTargets, status: BundleResourceStatus) -> StatusSu
     if desired.leaving and desired.unknown:
         until = f"can be cleaned once {join_first(desired.unknown)} has the bundle"
         message = f"{message.rstrip('.')}. Deselected {_names(desired.leaving)} {until}"
-    return StatusSummary(state, reason, _with_approvals(message, status.awaiting))
+    return StatusSummary(state, reason, with_approvals(message, status.awaiting))
 
 
 def summarize_removal(desired: DesiredTargets, pending: Sequence[PendingApproval]) -> StatusSummary:
     started = [t for t in desired.removing if t.is_observed and t.spec.action == "Remove"]
     if stuck := [t for t in started if t.status.phase in ("Failed", "Unreachable", "Paused")]:
-        message = _with_approvals(_first_message(stuck), pending)
+        message = with_approvals(_first_message(stuck), pending)
         return StatusSummary(STALLED, "RemovalFailed", message)
     return StatusSummary(RECONCILING, "Removing", f"removing it from {_names(desired.removing)}")
 
 
-def summarize_suspension(targets: Iterable[TargetResource], deleting: bool) -> StatusSummary:
+def summarize_suspension(
+    bundle: BundleResource, targets: Collection[TargetResource]
+) -> StatusSummary:
     if busy := [t for t in targets if t.status.phase in ("Applying", "Removing")]:
         return StatusSummary(RECONCILING, "Suspending", f"stopping on {_names(busy)}")
-    message = "its deletion waits until it is resumed" if deleting else "nothing is changed"
-    return StatusSummary(SUSPENDED, "Suspended", f"it is suspended, so {message}")
+    effect, hold = "nothing is changed", bundle.status.hold
+    if bundle.meta.deleting:
+        effect = "its deletion waits until it is resumed"
+    elif hold and any(holds.is_due(hold, each.status) for each in targets):
+        effect = "its rollback waits until it is resumed"
+    how = bundle.suspensions.suspension or "suspended"
+    return StatusSummary(SUSPENDED, "Suspended", f"it is {how}, so {effect}")
 
 
 def _summarize_rollout(desired: DesiredTargets, counts: ClusterCounts) -> StatusSummary:
@@ -126,6 +150,6 @@ def _first_message(targets: Sequence[TargetResource]) -> str:
     return f"{first.cluster.name}: {first.status.message[:600]}{more}"
 
 
-def _with_approvals(message: str, pending: Sequence[PendingApproval]) -> str:
-    steps = (f"To {each.action}, annotate the Bundle {APPROVE}={each.token}" for each in pending)
+def with_approvals(message: str, pending: Sequence[PendingApproval]) -> str:
+    steps = (f"To {each.action}, run `flotil approve` ({APPROVE}={each.token})" for each in pending)
     return ". ".join((message.rstrip("."), *steps)) if pending else message

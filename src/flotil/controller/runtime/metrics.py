@@ -34,6 +34,8 @@ class Metrics:
         self._repairs = new(Counter, "drift_repairs", "Objects repaired.", "cluster", *by_bundle)
         self._state = new(Gauge, "rollout_state", "1 for a Bundle's state.", *by_bundle, "state")
         self._counts = new(Gauge, "rollout_clusters", "Clusters by state.", *by_bundle, "state")
+        self._held = new(Gauge, "rollout_held", "1 while a rollback holds a Bundle.", *by_bundle)
+        self._rollbacks = new(Counter, "rollbacks", "Rollbacks begun.", *by_bundle, "trigger")
         self._series: defaultdict[tuple[str, ...], set[_Series]] = defaultdict(set)
         """The series of each subject, which is a cluster, a Bundle or a Bundle's rollout."""
 
@@ -47,11 +49,20 @@ class Metrics:
         subjects = ("cluster", cluster), ("bundle", namespace, bundle)
         self._of(self._repairs, (cluster, namespace, bundle), *subjects).inc(objects)
 
-    def rollout(self, namespace: str, bundle: str, state: str, counts: Mapping[str, int]) -> None:
+    def rollback(self, namespace: str, bundle: str, trigger: str) -> None:
+        """Count a rollback, whose trigger is `request` or `failure`."""
+        self._of(self._rollbacks, (namespace, bundle, trigger), ("bundle", namespace, bundle)).inc()
+
+    def rollout(
+        self, namespace: str, bundle: str, state: str, counts: Mapping[str, int], *, held: bool
+    ) -> None:
         """Replace all the series of this Bundle's rollout."""
         subject = ("rollout", namespace, bundle)
         self._forget(subject)
         self._of(self._state, (namespace, bundle, state), subject).set(1)
+        self._of(self._held, (namespace, bundle), subject).set(held)
+        for trigger in ("request", "failure"):  # They start at 0, as the errors do.
+            self._of(self._rollbacks, (namespace, bundle, trigger), ("bundle", namespace, bundle))
         for name, count in counts.items():
             self._of(self._counts, (namespace, bundle, name), subject).set(count)
 

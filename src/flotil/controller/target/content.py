@@ -2,28 +2,33 @@
 
 That is the newest render once its stage has admitted it, or if it would change nothing. Until then
 it is the content that was last admitted, so that repairing drift never lets a change through.
+During a hold nothing is proposed or admitted.
 """
 
 import contextlib
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
 
-from flotil.controller.bundle import proposals, revisions
+from flotil.controller.bundle import holds, proposals, revisions
 from flotil.controller.bundle.artifacts import ArtifactUnavailableError
+from flotil.controller.project.commits import SourceMovedError
+from flotil.controller.runtime.conditions import timestamp
+from flotil.controller.target import stored
 from flotil.controller.target.context import TargetContent, TargetContext
 from flotil.controller.target.dependencies import DependencyPendingError, dependency_variables
 from flotil.controller.target.siblings import project_scope
-from flotil.engine import Inventory, Options, Plan, render_with_secrets
+from flotil.engine import Inventory, Options, Plan, RollbackError, render_with_secrets
 from flotil.errors import FlotilError, InputError
 from flotil.fleet.member_runner import render_for_member
 from flotil.fleet.policy.selection import SelectionError, check_fleet
 from flotil.fleet.registry.member import Member
 from flotil.sources.model import SourceRevision
 from flotil.sources.work_tree import commit_of
-from flotil.spec.status import TargetSpec
+from flotil.spec.status import ContentChange, SourceStatus, TargetSpec
 
 
 class ContentSelector:
@@ -33,13 +38,17 @@ class ContentSelector:
         self._ctx, self._writer, self._spec = ctx, ctx.writer, ctx.target.spec
         self._digest = ctx.hub.installation.digest
         bundle = ctx.bundle
-        is_published = revisions.is_published(bundle)
+        is_published = revisions.is_published(bundle) and not bundle.status.hold
         self.is_current = is_published and self._spec.revision == bundle.status.revision
         """Whether the target's spec names the Bundle's newest revision."""
         self.latest: TargetContent | None = None
         """The render at that revision."""
         self.error: FlotilError | None = None
         """Why the content that the cluster should have could not be rendered, or was refused."""
+        self.is_blocked = False
+        """Whether that error keeps a new revision from the cluster, which can only be repaired."""
+        self._wait: float | None = None
+        """How long a render waits for its sources."""
         self._commit = bundle.commit_in(bundle.status.sources)
         self._proposes = self.is_current or (is_published and bundle.has_stages)
         if self._proposes:
@@ -58,6 +67,10 @@ class ContentSelector:
         writer, bundle = self._writer, self._ctx.bundle.status
         old = writer.status.proposal
         assert old is not None
+        # After a restart, a source that does not answer must not keep drift from being repaired.
+        if old.content and writer.status.content_ready and stored.pin_of(writer.status):
+            is_settled = not self.is_current or self._has_begun()
+            self._wait = self._ctx.hub.settings.timing.source_wait if is_settled else None
         try:
             newest = structs.replace(self._spec, revision=bundle.revision, sources=bundle.sources)
             latest = await self._render_in_turn(newest)
@@ -74,11 +87,33 @@ class ContentSelector:
             self.latest, status = latest, writer.status
             self._ctx.state.proposed = latest
             new = proposals.with_render(old, status, content=latest.digest, inputs=latest.inputs)
-            writer.prepare(
-                proposal=structs.replace(
-                    new, commit=self._commit, revision_name=latest.rendered.revision
-                )
-            )
+            stable = self._stable_digest(latest) if latest.rendered.secrets else latest.digest
+            new = structs.replace(new, stable="" if stable == latest.digest else stable)
+            name = latest.rendered.revision
+            writer.prepare(proposal=structs.replace(new, commit=self._commit, revision_name=name))
+
+    @property
+    def takes_latest(self) -> bool:
+        """Whether the cluster is to have the newest render."""
+        status, latest = self._writer.status, self.latest
+        if latest is None or latest.digest == status.content:
+            return latest is not None
+        is_rejected = (
+            holds.is_back_alone(status) and status.hold and status.hold.newest != "Changed"
+        )
+        return not is_rejected and self._is_admitted()
+
+    async def stable_digest_at(
+        self, revision: str, sources: tuple[SourceStatus, ...], *, patient: bool = False
+    ) -> str:
+        """Render a revision only to compare it. Unless `patient`, give up on a slow source."""
+        self._wait = None if patient else self._ctx.hub.settings.timing.source_wait
+        spec = structs.replace(self._spec, revision=revision, sources=sources)
+        return self._stable_digest(await self._render(spec, wait=False))
+
+    def _stable_digest(self, content: TargetContent) -> str:
+        spec = content.bundle._spec
+        return proposals.stable_digest(self._digest, self._ctx.target, spec, content.rendered)
 
     async def choose(self, inventory: Inventory) -> TargetContent | None:
         """Return the content to apply, or None if the cluster can only be inspected.
@@ -86,20 +121,61 @@ class ContentSelector:
         New content is recorded in the status as admitted before anything is applied.
         """
         state, writer, latest = self._ctx.state, self._writer, self.latest
-        if latest and (latest.digest == writer.status.content or self._is_admitted()):
-            writer.prepare(inputs=latest.inputs)
+        if latest and self.takes_latest:
             if latest.digest != writer.status.content:
-                await writer.update(content=latest.digest, content_ready=False, ready_since="")
+                new = {"content": latest.digest, "change": self._change(), "hold": None}
+                await writer.update(
+                    **new, inputs=latest.inputs, content_ready=False, ready_since=""
+                )
+            elif not (self._ctx.bundle.status.ended_hold or holds.is_under_way(writer.status)):
+                writer.prepare(hold=None)
+            registration = writer.status.proposal.registration if writer.status.proposal else ""
+            writer.prepare(inputs=latest.inputs, registration=registration)
             state.content = latest
         elif state.content is None or state.content.digest != writer.status.content:
+            state.content = await self._read_stored(inventory)
             is_newest = self.is_current and self._spec.sources == self._ctx.bundle.status.sources
-            state.content = None if is_newest else await self._render_again(inventory)
+            went_back = writer.status.hold and writer.status.hold.record
+            if not (state.content or is_newest or went_back):
+                state.content = await self._render_again(inventory)
         if state.content:
             rendered = state.content.rendered
             writer.prepare(revision_name=rendered.revision, commit=rendered.commit)
         if self.error and self.is_current and not self._has_begun():
-            raise self.error
+            is_waiting = isinstance(self.error, DependencyPendingError | SourceMovedError)
+            can_repair = writer.status.content_ready and not is_waiting
+            if not (state.content and (can_repair or holds.is_under_way(writer.status))):
+                raise self.error
+            self.is_blocked = True
         return state.content
+
+    def _change(self) -> ContentChange:
+        """Describe the change that is being admitted."""
+        ctx, status, revision = self._ctx, self._writer.status, self._spec.revision
+        registration = status.proposal.registration if status.proposal else ""
+        is_own = status.applied_revision == revision and status.registration not in (
+            "",
+            registration,
+        )
+        return ContentChange(
+            previous=status.applied_revision,
+            revision=revision,
+            time=timestamp(time.time(), "milliseconds"),
+            commit="" if is_own else self._commit,
+            cluster=ctx.member.id.name if is_own else "",
+        )
+
+    async def _read_stored(self, inventory: Inventory) -> TargetContent | None:
+        """Read the content that was last admitted from the cluster's history, if it is pinned."""
+        status = self._writer.status
+        if (pin := stored.pin_of(status)) is None:
+            return None
+        try:
+            return await stored.read_pinned(self._ctx, pin, inventory)
+        except RollbackError:
+            if holds.is_under_way(status):
+                raise
+            return None
 
     @property
     def is_finished(self) -> bool:
@@ -133,7 +209,10 @@ class ContentSelector:
     ) -> TargetContent:
         """Render for this registration, or for another of the same cluster."""
         ctx, digest, artifacts = self._ctx, self._digest, self._ctx.hub.artifacts
-        async with artifacts.pinned(ctx.bundle, spec, member) as artifact, ctx.run() as run:
+        async with (
+            artifacts.pinned(ctx.bundle, spec, member, self._wait) as artifact,
+            ctx.run() as run,
+        ):
             member = artifact.additions.add_to(member)
             render = partial(render_for_member, run, artifact.renderer, member)
             rendered = await render_with_secrets(render, exports, exports.keys())

@@ -31,6 +31,7 @@ from flotil.engine import (
     Run,
     RunError,
     Verb,
+    calls_for_rollback,
 )
 from flotil.errors import FlotilError
 from flotil.fleet.policy.tenancy import TenancyError, service_account_for
@@ -87,6 +88,8 @@ class TargetState:
     """The content that was last admitted. It is used for repairs while a change is held back."""
     proposed: TargetContent | None = None
     """The content that was last proposed."""
+    unpinned: tuple[str, str] | None = None
+    """The digests of a content and of stored manifests that were found to differ."""
     disturbed: bool = False
     """Whether the cluster has been changed or unready since its status last said Ready."""
 
@@ -144,15 +147,18 @@ class TargetContext:
         other: BundleId | None = None,
         review: Callable[[Plan, Inventory], BundleError | None] | None = None,
         on_event: Callable[[Event], object] | None = None,
+        **recorded: Any,
     ) -> AsyncIterator[Run]:
         """Open an engine run on the member. With `claims`, it writes only an inventory of ours.
 
         It may reach each `targetName` in `bundle`, or in the `stored` header of an inventory.
-        `other` names an inventory to use in place of this Bundle's.
+        `other` names an inventory to use in place of this Bundle's. `recorded` has the request's
+        fields for the history.
         """
         spec = self.bundle.spec
         names = set(_target_names([stored, bundle and to_json(bundle._spec)]))
-        others = await self.hub.connections.resolve_target_names(names, *self._tenant)
+        members = self.hub.members_for(self.bundle).values() if names else ()
+        others = await self.hub.connections.resolve_target_names(names, members, *self._tenant)
         declared = len(self.state.content.rendered.manifests) if self.state.content else 0
         cluster = self.connection.cluster(others, max(declared, self.writer.status.objects))
         tenant, name = self.bundle.key
@@ -175,6 +181,7 @@ class TargetContext:
             member=str(self.member.id),
             review=claims.review if claims else review,
             lock_seen=self.lock_seen,
+            **recorded,
         )
         async with Run(request, cluster, on_event) as run:
             yield run
@@ -198,7 +205,8 @@ class TargetContext:
                 f"{namespace}:NAME the rights that the bundle needs on that cluster."
             )
             errors = [TenancyError(errors[0].message, remedy=remedy), *errors[1:]]
-        await self.writer.failed(errors, **fields)
+        is_bad = isinstance(failure, RunError) and calls_for_rollback(errors)
+        await self.writer.failed(errors, content_failed=is_bad, **fields)
         raise RequeueError from None
 
     def claims(self, **fields: Any) -> ClaimChecker:

@@ -106,6 +106,8 @@ def _ready(
         why = "it is not on this cluster"
     elif not wait and target.status.applied_revision:
         return other, target
+    elif other.status.hold:
+        why = "it has been rolled back, and is held"
     elif bundle.project and other.project and not _share_commit(bundle.project, other.project):
         why = "it is at another commit of the project"
     elif not (is_current(other, target) or _awaits_approval(other, target, member)):
@@ -123,6 +125,7 @@ def is_current(bundle: BundleResource, target: TargetResource) -> bool:
     """Whether the bundle is ready on the cluster with its newest content."""
     return (
         bundle.status.observed_generation == bundle.meta.generation
+        and not bundle.status.hold
         and target.status.applied_revision == bundle.status.revision
         and target.status.phase in _HEALTHY
         and target.has_content
@@ -178,7 +181,8 @@ async def _exports(
     ]
     tenant = bundle.key.namespace, bundle.spec.service_account_name
     names = {export.target_name for export in wanted if export.target_name}
-    others = await hub.connections.resolve_target_names(names, *tenant)
+    members = hub.members_for(bundle).values() if names else ()
+    others = await hub.connections.resolve_target_names(names, members, *tenant)
     request = Request(
         bundle=bundle.key.name,
         namespace=_namespace_of(bundle, target),

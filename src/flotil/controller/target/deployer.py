@@ -1,22 +1,26 @@
 """Keep one cluster at exactly the content that its stage has admitted.
 
-If that content is not in memory and cannot be rendered again, the cluster is only inspected.
+If that content is not in memory, is not stored and cannot be rendered again, the cluster is only
+inspected.
 """
 
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
-from flotil.controller.bundle import revisions
+from msgspec import structs
+
+from flotil.controller.bundle import holds, revisions
 from flotil.controller.bundle.resources import TAKE_OVER
 from flotil.controller.project.commits import SourceMovedError
 from flotil.controller.runtime.controller import RequeueError
-from flotil.controller.target import aliases, claims
+from flotil.controller.target import aliases, claims, stored
 from flotil.controller.target.claims import ClaimChecker, InventoryClaim
 from flotil.controller.target.content import ContentSelector
 from flotil.controller.target.context import TargetContent, TargetContext
 from flotil.controller.target.dependencies import DependencyPendingError
-from flotil.controller.target.siblings import project_scope
+from flotil.controller.target.rollback import TargetRollback
+from flotil.controller.target.siblings import project_scope, rollback_scope
 from flotil.controller.target.status import TargetProgress
 from flotil.engine import (
     Applied,
@@ -30,15 +34,18 @@ from flotil.engine import (
     awaits_handover,
 )
 from flotil.errors import FlotilError
+from flotil.fleet.policy.selection import assign_stages
 from flotil.kube import UnreachableError
 from flotil.manifests import kinds
 from flotil.readiness import Health
+from flotil.spec.rollback_request import RESUME
 from flotil.spec.status import TakeOverStatus
 from flotil.util.text import join_first
 
 _HOW_TO_TAKE_OVER = f"To take it over, annotate the Bundle {TAKE_OVER} with a new value."
 _TAKEN_BACK = f"another driver took the bundle back, or removed it. {_HOW_TO_TAKE_OVER}"
 _NOT_ADMITTED = "the rollout has not reached this cluster"
+_HELD = "the Bundle has been rolled back, and nothing new is applied until that hold ends"
 _MAX_WARNINGS = 5
 
 
@@ -49,6 +56,7 @@ class TargetDeployer:
         self._ctx, self._state, self._writer = ctx, ctx.state, ctx.writer
         self._revision = ctx.target.spec.revision
         self._selector = ContentSelector(ctx)
+        self._rollback = TargetRollback(ctx, self._selector)
         self.awaits_handover = False
         """Whether the run kept objects for another bundle, and so is to be repeated."""
 
@@ -62,23 +70,41 @@ class TargetDeployer:
         except FlotilError as error:
             self._state.drift.healthy = False
             await self._ctx.report_failure(error)
-        if self._selector.error:
+        if self._selector.error or self._rollback.is_unsettled:
             raise RequeueError
 
     async def _reconcile(self) -> None:
-        ctx, writer = self._ctx, self._writer
+        ctx, writer, rollback = self._ctx, self._writer, self._rollback
+        await rollback.acknowledge()
         if writer.status.taken_back and not self._take_over_request():
             await self._refuse("TakenBack", _TAKEN_BACK)
         await ctx.connect()
         namespace, inventory = await ctx.read_inventory(unlocked=bool(self._take_over_request()))
-        if not aliases.find_primary(ctx, inventory):
+        # A run that waits must not delay the change that ends a hold.
+        has_news = rollback.has_news
+        if not (is_alias := aliases.find_primary(ctx, inventory)):
             await self._selector.propose(inventory)
-        if not self._revision:
+            if has_news:
+                await rollback.compare()
+        await self._deploy(namespace, inventory)
+        if not (has_news or is_alias):
+            await rollback.compare()
+
+    async def _deploy(self, namespace: str, inventory: Inventory) -> None:
+        ctx, writer, is_held = self._ctx, self._writer, bool(self._ctx.bundle.status.hold)
+        if is_held and not (writer.status.content or writer.status.inventory):
+            await writer.set_phase("Pending", "Held", _HELD)
+            return
+        if not (self._revision or is_held):
             await writer.set_phase("Pending", "NotAdmitted", _NOT_ADMITTED)
             return
         if ctx.bundle.has_stages:
             await writer.update()  # The leader waits for the proposal, and a repair may take long.
         checker = await self._claim(namespace, inventory)
+        await self._rollback.choose_destination(inventory)
+        if is_held and not (self._selector.is_finished or holds.is_under_way(writer.status)):
+            await writer.set_phase("Failed", "Held", f"its last apply did not succeed; {_HELD}")
+            return
         content = await self._selector.choose(inventory)
         repeat = writer.status.content_ready
         taking = inventory.meta is not None and inventory.driver != checker.driver
@@ -163,8 +189,12 @@ class TargetDeployer:
     ) -> None:
         ctx, writer, drift = self._ctx, self._writer, self._state.drift
         progress = TargetProgress()
-        approval = None
-        if (proposal := writer.status.proposal) and proposal.content == content.digest:
+        goes_back, approval = (
+            holds.is_under_way(writer.status),
+            holds.mass_delete_token(writer.status),
+        )
+        proposal = writer.status.proposal
+        if proposal and proposal.content == content.digest and not goes_back:
             approval = revisions.mass_delete_token(ctx.target.meta.uid, proposal)
 
         def on_event(event: Event) -> None:
@@ -180,12 +210,14 @@ class TargetDeployer:
             allow_mass_delete=approval in ctx.bundle.status.approved,
             take_over=checker.grant is not None,
         )
+        recorded = {} if repairs else self._recorded(approval, goes_back=goes_back)
+        options = replace(options, message=recorded.pop("message", ""))
         # A commit that changes nothing is not worth a write to the inventory.
         keeps_sources = repairs and inventory.meta is not None
         rendered = content.rendered
         rendered = replace(rendered, sources=inventory.sources) if keeps_sources else rendered
         try:
-            with ctx.measured("apply"):
+            with ctx.measured("rollback" if goes_back else "apply"):
                 async with (
                     writer.reporting_progress("Applying", progress),
                     ctx.run(
@@ -194,8 +226,11 @@ class TargetDeployer:
                         claims=checker,
                         project=self._scope(content),
                         on_event=on_event,
+                        **recorded,
                     ) as run,
                 ):
+                    if goes_back:
+                        rendered = await stored.as_rollback(run, writer.status, rendered, inventory)
                     result = await run.execute(rendered)
         except RunError as error:
             result = error.result
@@ -224,6 +259,13 @@ class TargetDeployer:
             await ctx.report_failure(RunError(result), **fields)
         self.awaits_handover = awaits_handover(result)
         fields |= self._as_applied(content) | {"unjudged": result.stats.unjudged}
+        fields["pinned"] = await stored.pins_after(
+            ctx, content, inventory, fields["applied_revision"]
+        )
+        if goes_back and (part := writer.status.hold):
+            fields["hold"] = structs.replace(part, state="RolledBack")
+            await writer.update(**fields)
+            await ctx.event("Restored", f"it has returned to revision {part.restored}")
         if contested := drift.contested():
             message = (
                 f"something else keeps changing {join_first(sorted(map(str, contested)))}, so "
@@ -231,10 +273,49 @@ class TargetDeployer:
             )
             await writer.set_phase("Drifted", "Contested", message, **fields)
             return
-        await writer.ready(disturbed=self._state.disturbed, **fields)
+        await self._report_settled(disturbed=self._state.disturbed, **fields)
         self._state.disturbed = False
 
+    async def _report_settled(self, *, disturbed: bool, **fields: Any) -> None:
+        """Report a healthy cluster, which is Ready unless it should have had newer content."""
+        writer, part = self._writer, self._writer.status.hold
+        if self._selector.is_blocked and (error := self._selector.error):
+            if isinstance(error, DependencyPendingError | SourceMovedError):
+                raise error
+            await self._ctx.report_failure(error, **fields)
+        if part and holds.is_back_alone(writer.status):
+            message = (
+                f"{part.cause.rstrip('.')}. It has returned to revision {part.restored}. To try "
+                f"the same content again, annotate the Bundle {RESUME}={part.id}"
+            )
+            await writer.set_phase("Failed", "RolledBack", message, **fields)
+        else:
+            await writer.ready(disturbed=disturbed, **fields)
+
+    def _recorded(self, mass_delete: str, *, goes_back: bool) -> dict[str, Any]:
+        """Return what the run's history record says of who allowed it, or asked for it."""
+        ctx, status, hold = self._ctx, self._ctx.bundle.status, self._rollback.hold
+        stages = assign_stages(ctx.bundle.spec.rollout, [ctx.member])
+        index, own = next((index, each) for index, each in enumerate(stages) if each.clusters)
+        gate = revisions.token(status.revision, f"stage-{own.approval}")
+        approvals = {
+            token: f"stage {own.approval}"
+            for token in status.approved
+            if own.approval and token.rpartition("-")[0] == gate and not goes_back
+        }
+        if mass_delete in status.approved:
+            approvals[mass_delete] = "mass delete"
+        describe = partial(ctx.hub.approvals.describe, ctx.bundle)
+        given = (f"{what}: {describe(token)}" for token, what in approvals.items())
+        recorded: dict[str, Any] = {"approvals": tuple(given), "stage": index}
+        if goes_back and hold:
+            why = f"automatic rollback, because {hold.cause}" if hold.cause else hold.message
+            return recorded | {"requested_by": hold.user, "message": why}
+        return recorded
+
     def _scope(self, content: TargetContent | None) -> ProjectScope | None:
+        if self._ctx.bundle.status.hold or holds.is_under_way(self._writer.status):
+            return rollback_scope(self._ctx)
         return project_scope(self._ctx, outdated=content is not self._selector.latest)
 
     def _as_applied(self, content: TargetContent | None) -> dict[str, Any]:
@@ -244,6 +325,11 @@ class TargetDeployer:
         selector = self._selector
         is_held_back = selector.is_current and content is not selector.latest
         revision = content.revision if is_held_back else self._revision
+        status = self._writer.status
+        # The target's spec may still name the revision that it has been rolled back from.
+        is_held = status.change is None or self._ctx.bundle.status.hold
+        if is_held and not selector.takes_latest and (pin := stored.pin_of(status)):
+            revision = pin.revision
         return {
             "content_ready": True,
             "applied_revision": revision,
@@ -301,9 +387,9 @@ class TargetDeployer:
             await writer.set_phase("Drifted", "Drifted", message)
         elif unhealthy:
             message = join_first([f"{o.ref}: {o.message or o.health}" for o in unhealthy])
-            await writer.set_phase("Failed", "Unhealthy", message)
+            await writer.set_phase("Failed", "Unhealthy", message, content_failed=True)
         else:
-            await writer.ready(disturbed=False)
+            await self._report_settled(disturbed=False)
 
     def _watch(self, inventory: Inventory, *, healthy: bool) -> None:
         drift, connection = self._state.drift, self._ctx.connection

@@ -10,9 +10,16 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from flotil.controller.bundle.resources import RECONCILE, TAKE_OVER, BundleResource, TargetResource
+from flotil.controller.bundle.resources import (
+    RECONCILE,
+    TAKE_OVER,
+    BundleResource,
+    TargetResource,
+    project_keys,
+)
 from flotil.controller.drift.detector import DriftDetector
 from flotil.controller.hub import HubContext
+from flotil.controller.project.resources import ProjectResource
 from flotil.controller.runtime.conditions import internal_error
 from flotil.controller.runtime.controller import RequeueError
 from flotil.controller.runtime.informer import ObjectKey
@@ -23,10 +30,12 @@ from flotil.controller.target.dependencies import dependents, find_cycle
 from flotil.controller.target.deployer import TargetDeployer
 from flotil.controller.target.failover import FailoverObserver
 from flotil.controller.target.removal import depart, remove
+from flotil.controller.target.requests import answering_requests
 from flotil.controller.target.status import TargetStatusWriter
 from flotil.errors import FlotilError
 from flotil.fleet.registry.member import ClusterId, Member
 from flotil.spec.durations import parse_duration
+from flotil.spec.rollback_request import RESUME
 from flotil.util.backoff import jittered
 
 
@@ -54,6 +63,7 @@ class TargetReconciler:
         )
         hub.cache.bundles.on_change.append(self._bundle_changed)
         hub.cache.targets.on_change.append(self._target_changed)
+        hub.projects.on_change.append(self._project_changed)
         hub.registry.on_change.append(self._members_changed)
 
     def resync(self) -> None:
@@ -77,9 +87,25 @@ class TargetReconciler:
         ):
             for target in self._cache.by_bundle.get(key):  # It may now be waiting for an approval.
                 self._enqueue_dependents(key, target.cluster, only_waiting=True)
+        if old and new and old.status.hold != new.status.hold:
+            # Objects may move back between the bundles of a project.
+            for project in project_keys(new):
+                self._enqueue_held(project)
         if new is None:
             self._hub.artifacts.forget(key)
             self._hub.metrics.forget_bundle(*key)
+
+    def _project_changed(
+        self, key: ObjectKey, old: ProjectResource | None, new: ProjectResource | None
+    ) -> None:
+        if old and new and old.meta.annotations.get(RESUME) != new.meta.annotations.get(RESUME):
+            self._enqueue_held(key)
+
+    def _enqueue_held(self, project: ObjectKey) -> None:
+        for bundle in self._cache.by_project.get(project):
+            for target in self._cache.by_bundle.get(bundle.key):
+                if target.status.hold and TargetKey.of(target) in self._states:
+                    self._controller.enqueue(TargetKey.of(target))
 
     def _target_changed(
         self, _: ObjectKey, old: TargetResource | None, new: TargetResource | None
@@ -131,9 +157,14 @@ class TargetReconciler:
         account = spec.service_account_name
         # Its revision stays the same, but a run that waits must not delay a commit that fixes it.
         commit = bundle.status.sources[:1] if bundle.project and bundle.project.unrendered else ()
-        restart_on = action, target.meta.uid, revision, admitted, account, settings, commit
+        # Nor may a run that waits delay a rollback, or the change that ends a hold.
+        held: object = None
+        if (hold := bundle.status.hold) and action is TargetAction.DEPLOY:
+            held = hold.id, bundle.status.revision, bundle.status.sources[:1]
+        restart_on = action, target.meta.uid, revision, admitted, account, settings, commit, held
         requeue_on = target.meta.generation, _relevant_fields(bundle)
-        if restart_on != state.restart_on:
+        goes_back = target.spec.rollback and requeue_on != state.requeue_on
+        if restart_on != state.restart_on or goes_back:
             self._controller.restart(key)
         elif requeue_on != state.requeue_on:
             self._controller.enqueue(key)
@@ -175,7 +206,8 @@ class TargetReconciler:
         ctx = TargetContext(self._hub, state, bundle, target, member, writer, lock_seen)
         state.busy = True
         try:
-            return await self._act(action_for(*found), ctx)
+            async with answering_requests(ctx):
+                return await self._act(action_for(*found), ctx)
         except (RequeueError, FlotilError):
             raise
         except Exception as error:
@@ -197,7 +229,8 @@ class TargetReconciler:
             with state.drift.running():
                 await (deployer := TargetDeployer(ctx)).reconcile()
             self._enqueue_dependents(ctx.bundle.key, ctx.member.id)
-            await reconcile_departed(ctx)
+            if not ctx.bundle.status.hold:
+                await reconcile_departed(ctx)
             if deployer.awaits_handover:
                 raise RequeueError
             interval = jittered(parse_duration(ctx.bundle.spec.interval))
@@ -212,7 +245,8 @@ class TargetReconciler:
             await depart(ctx)
             return jittered(parse_duration(ctx.bundle.spec.interval))
         elif action is TargetAction.PAUSE:
-            await writer.set_phase("Paused", "ClusterPaused", "its registration is paused")
+            why = ctx.member.pause_reason or "its registration is paused"
+            await writer.set_phase("Paused", "ClusterPaused", why)
         elif action is TargetAction.LEAVE:
             await writer.set_phase("Deselected", "Deselected", "its removal has not been approved")
         elif action is TargetAction.SUSPEND and writer.status.phase in ("Applying", "Removing"):
@@ -242,13 +276,14 @@ class TargetReconciler:
 def _relevant_fields(bundle: BundleResource) -> object:
     """Return the fields of a Bundle that targets depend on. The rest change far more often."""
     meta, status = bundle.meta, bundle.status
-    requests = meta.annotations.get(TAKE_OVER), meta.annotations.get(RECONCILE)
+    requests = [meta.annotations.get(name) for name in (TAKE_OVER, RECONCILE, RESUME)]
     spec = meta.generation, bundle.problem is None  # An annotation alone can make it invalid.
     return (
         meta.uid,
         spec,
         meta.deleting,
         requests,
+        bundle.reconcile_id,
         status.revision,
         status.sources[:1],
         status.approved,

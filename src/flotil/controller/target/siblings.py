@@ -5,16 +5,19 @@ Bundles have seen that commit, or exist yet, so an object that moves is never pr
 """
 
 import contextlib
+from dataclasses import replace
 from functools import partial
 
 from msgspec import structs
 
-from flotil.controller.bundle import revisions
+from flotil.controller.bundle import holds, revisions
 from flotil.controller.bundle.artifacts import ArtifactUnavailableError, SourceArtifact
+from flotil.controller.bundle.resources import BundleResource, project_keys
 from flotil.controller.runtime.informer import ObjectKey
+from flotil.controller.target import stored
 from flotil.controller.target.context import TargetContext
 from flotil.controller.target.dependencies import DependencyPendingError, dependency_variables
-from flotil.engine import Declaration, ProjectScope, render_with_secrets
+from flotil.engine import BundleId, Declaration, ProjectScope, render_with_secrets
 from flotil.errors import FlotilError
 from flotil.fleet.member_runner import render_for_member
 from flotil.fleet.policy.selection import matches
@@ -39,6 +42,55 @@ def project_scope(ctx: TargetContext, *, outdated: bool = False) -> ProjectScope
     bundles = {name: namespace or None for name, namespace in link.bundles.items()}
     scope = ProjectScope(name=link.project, bundles=bundles, declared=declared, outdated=outdated)
     return scope
+
+
+def rollback_scope(ctx: TargetContext) -> ProjectScope | None:
+    """Like `project_scope`, but from the other bundles' stored manifests, which need no source.
+
+    A bundle that is not back yet is taken to declare its earlier content as well. So an object that
+    the bad commit moved here is kept for it, whether or not it is going to return.
+    """
+    if (scope := project_scope(ctx)) is None:
+        return None
+    cache, rendered = ctx.hub.cache, scope.declared
+    others = {b.key.name: b for key in project_keys(ctx.bundle) for b in cache.by_project.get(key)}
+
+    async def declared(name: str) -> Declaration | None:
+        other = others.get(name)
+        if other is None or not other.selects(ctx.member):
+            return None
+        target = cache.target(other, ctx.member.id)
+        if target is None or not target.status.namespace:
+            return None if other.status.hold else await rendered(name)
+        status, place = target.status, BundleId(name, target.status.namespace)
+        own = stored.pin_of(status)
+        earlier = [each for each in status.pinned if each is not own and not each.undone]
+        is_back = status.hold and status.hold.record
+        if not (pins := [*filter(None, [own]), *([] if is_back else earlier[:1])]):
+            return await rendered(name)
+        async with ctx.run(other=place) as run:
+            inventory = await run.read_inventory()
+        first, *rest = [await stored.read_pinned(ctx, each, inventory, other) for each in pins]
+        manifests = [each for content in (*rest, first) for each in content.rendered.manifests]
+        return Declaration(
+            first.bundle, place.namespace, replace(first.rendered, manifests=manifests)
+        )
+
+    # Objects can move back only from a bundle that goes back too.
+    is_alone = not any(
+        _goes_back(ctx, each) for each in others.values() if each.key != ctx.bundle.key
+    )
+    return replace(scope, declared=declared, outdated=is_alone)
+
+
+def _goes_back(ctx: TargetContext, other: BundleResource) -> bool:
+    hold, target = other.status.hold, ctx.hub.cache.target(other, ctx.member.id)
+    if not (hold and target):
+        return False
+    part = holds.part_in(hold, target.status)
+    return (
+        part.state in ("RollingBack", "RolledBack") if part else holds.is_due(hold, target.status)
+    )
 
 
 async def _declaration(ctx: TargetContext, name: str, scope: ProjectScope) -> Declaration | None:

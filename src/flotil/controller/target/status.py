@@ -72,7 +72,7 @@ class TargetStatusWriter:
     async def set_phase(self, phase: TargetPhase, reason: str, message: str, **more: Any) -> None:
         target = self._target
         await self.update(
-            **{"ready_since": "", **more},
+            **{"ready_since": "", "content_failed": False, **more},
             observed_generation=target.meta.generation,
             revision=target.spec.revision,
             phase=phase,

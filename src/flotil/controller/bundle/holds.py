@@ -1,0 +1,303 @@
+"""Decide when a Bundle's hold begins and ends, and which clusters go back during it.
+
+A hold is in the Bundle's status, which no apply of its spec can undo. It names one change of
+content. Each target compares that with its own last change, so the leader needs no member, and a
+cluster that takes the change at the last moment, or cannot be reached, still goes back.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from flotil.controller.bundle import revisions
+from flotil.controller.bundle.resources import BundleResource, TargetResource
+from flotil.controller.runtime.client import ObjectMeta
+from flotil.controller.runtime.conditions import describe_error
+from flotil.errors import InputError
+from flotil.fleet.policy.rollback import fails_release
+from flotil.fleet.policy.stage_gates import RolloutStage
+from flotil.spec.rollback_request import RESUME, ROLLBACK, RollbackRequest, request_id
+from flotil.spec.status import (
+    BundleResourceStatus,
+    ContentChange,
+    HandledRequest,
+    Hold,
+    TargetHold,
+    TargetStatus,
+)
+from flotil.util.text import join_first
+
+_MAX_CAUSE = 400
+
+
+def number_of(revision: str) -> int:
+    number = revision.partition("-")[0]
+    return int(number) if number.isdecimal() and len(number) < 19 else 0
+
+
+def took(own: ContentChange | None, bad: ContentChange | None) -> bool:
+    """Whether a cluster's last change is the bad one, or contains it.
+
+    A commit that changes nothing makes a revision too, so clusters may take one change at several.
+    Labels, variables and exports change the content within a revision.
+    """
+    if own is None or bad is None:
+        return False
+    if bad.previous != bad.revision:
+        return number_of(own.revision) > number_of(bad.previous)
+    is_later = number_of(own.revision) > number_of(bad.revision)
+    return is_later or replace(own, time="") == replace(bad, time="")
+
+
+def part_in(hold: Hold, status: TargetStatus) -> TargetHold | None:
+    return status.hold if status.hold and status.hold.id == hold.id else None
+
+
+def is_under_way(status: TargetStatus) -> bool:
+    """Whether the cluster's destination has been chosen, and it is not yet ready there."""
+    return bool(status.hold and status.hold.record and status.hold.state == "RollingBack")
+
+
+def is_back_alone(status: TargetStatus) -> bool:
+    return bool(status.hold and status.hold.cause and status.hold.record)
+
+
+def mass_delete_token(status: TargetStatus) -> str:
+    """Return the token that lets the cluster's rollback delete many objects, if one is going on."""
+    part = status.hold
+    return revisions.token(part.id, revisions.MASS_DELETE) if part and is_under_way(status) else ""
+
+
+def resumed(requesters: Iterable[ObjectMeta]) -> list[str]:
+    """Return the IDs of the holds that a Bundle's or its Project's annotation ends."""
+    text = " ".join(each.annotations.get(RESUME, "") for each in requesters)
+    return text.replace(",", " ").split()
+
+
+def is_due(hold: Hold, status: TargetStatus) -> bool:
+    """Whether the cluster has yet to get back."""
+    if (part := part_in(hold, status)) and part.state != "Kept":
+        return part.state != "RolledBack"
+    return bool(status.content) if hold.to else took(status.change, hold.change)
+
+
+def due_after_end(bundle: BundleResourceStatus, status: TargetStatus) -> Hold | None:
+    """Return the hold that a new change has ended, if this cluster still has the bad one."""
+    hold, reached = (
+        bundle.ended_hold,
+        (status.applied_revision, status.change and status.change.revision),
+    )
+    if hold is None or max(number_of(each or "") for each in reached) > number_of(
+        hold.last_revision
+    ):
+        return None
+    part = part_in(hold, status)
+    return hold if is_due(hold, status) and not (part and part.state == "Impossible") else None
+
+
+def last_change(
+    bundle: BundleResource, targets: Collection[TargetResource]
+) -> ContentChange | None:
+    """Return the Bundle's newest change, even if no cluster has taken it yet.
+
+    A revision that is not known to change nothing counts as one. Otherwise a request to stop it
+    would roll the clusters back from the good revision before it.
+    """
+    status, revision = bundle.status, bundle.status.revision
+    found = [each.status.change for each in targets if each.status.change]
+    rendered = [
+        each
+        for each in targets
+        if (proposal := each.status.proposal) and proposal.content and proposal.revision == revision
+    ]
+    for each in rendered:
+        if each.has_change and each.status.applied_revision:
+            found.append(ContentChange(previous=each.status.applied_revision, revision=revision))
+    unknown = [] if rendered else [revision]
+    if status.change and status.change.commit and status.change.previous != status.change.revision:
+        unknown.append(status.change.revision)
+    for name in unknown:
+        if not any(number_of(each.revision) >= number_of(name) for each in found):
+            found.append(ContentChange(previous=str(number_of(name) - 1), revision=name))
+    # A cluster that has just joined says nothing about what changed.
+    return max((each for each in found if each.previous), key=_order, default=None) or next(
+        iter(found), None
+    )
+
+
+def _order(change: ContentChange) -> tuple[int, bool, str]:
+    return number_of(change.previous), change.previous != change.revision, change.time
+
+
+def with_last_change(
+    bundle: BundleResource,
+    status: BundleResourceStatus,
+    targets: Iterable[TargetResource],
+    now: str,
+) -> BundleResourceStatus:
+    """Record when a Project's Bundle changed, which tells a rollback of the Project its bundles."""
+    if not bundle.project:
+        return status
+    old, change = bundle.status, status.change
+    if status.revision != old.revision:
+        commit = bundle.commit_in(status.sources)
+        commit = "" if commit == bundle.commit_in(old.sources) else commit
+        change = ContentChange(
+            previous=old.revision, revision=status.revision, time=now, commit=commit
+        )
+    for own in (each.status.change for each in targets):
+        is_new = own and not (change and (own.time <= change.time or took(change, own)))
+        if own and is_new and own.previous == own.revision:
+            change = own
+    return replace(status, change=change)
+
+
+def with_requests(
+    bundle: BundleResource,
+    requesters: Sequence[ObjectMeta],
+    targets: Collection[TargetResource],
+    now: str,
+) -> BundleResourceStatus:
+    """Answer the annotations of the Bundle and of its Project."""
+    status, answers = bundle.status, []
+    if status.hold and status.hold.id in resumed(requesters):
+        return ended(status, by_change=False)
+    known = {each.id: each for each in status.rollbacks}
+    for text in dict.fromkeys(each.annotations.get(ROLLBACK, "") for each in requesters):
+        if not text or (key := request_id(text)) in known:
+            answers += [known[key]] if text else []
+            continue
+        try:
+            request = RollbackRequest.parse(text, bundle.key.name)
+            if bundle.key.name not in request.bundles:
+                if text != bundle.meta.annotations.get(ROLLBACK):
+                    continue  # It concerns the Project's other bundles.
+                raise InputError(f"the request does not name the Bundle {bundle.key.name}")
+            status = _with_request(bundle, status, request, key, targets, now)
+        except InputError as error:
+            answers.append(HandledRequest(id=key, refused=describe_error(error)))
+        else:
+            answers.append(HandledRequest(id=key))
+    return replace(status, rollbacks=tuple(answers))
+
+
+def _with_request(
+    bundle: BundleResource,
+    status: BundleResourceStatus,
+    request: RollbackRequest,
+    key: str,
+    targets: Collection[TargetResource],
+    now: str,
+) -> BundleResourceStatus:
+    if bundle.meta.deleting or bundle.has_departed or bundle.awaits_project:
+        raise InputError("the Bundle is being deleted, or has left its project")
+    if not status.revision or request.bundles[bundle.key.name] != status.revision:
+        remedy = "Look at what has changed, and ask again."
+        raise InputError("the request is stale: it names another status.rolloutId", remedy=remedy)
+    if status.hold and request.to in (0, status.hold.to):
+        return status
+    hold = status.hold or _new_hold(status, last_change(bundle, targets), targets)
+    if not (hold.change or request.to):
+        raise InputError("no cluster has changed since the controller began to keep history")
+    asked = {"user": request.user, "message": request.message, "cause": "", "to": request.to}
+    return _begun(status, replace(hold, id=f"{hold.revision}.{key[:6]}", since=now, **asked))
+
+
+def find_failures(
+    status: BundleResourceStatus,
+    stages: Sequence[RolloutStage],
+    targets: Mapping[str, TargetResource],
+) -> list[str]:
+    """Name the clusters whose failure calls for an automatic rollback."""
+    return sorted(
+        name
+        for stage in stages
+        for name in targets.keys() & stage.clusters
+        if _has_failed(
+            targets[name],
+            status,
+            bool(stage.soak) and stage.name not in status.soaked,
+            targets.values(),
+        )
+    )
+
+
+def with_failure(
+    status: BundleResourceStatus,
+    stages: Sequence[RolloutStage],
+    targets: Mapping[str, TargetResource],
+    now: str,
+) -> BundleResourceStatus:
+    """Begin a hold if a change has failed on more clusters than their stage tolerates."""
+    failed = find_failures(status, stages, targets)
+    alone = [name for name, each in targets.items() if is_back_alone(each.status)]
+    if not (failed and fails_release(stages, {*failed, *alone})):
+        return status
+    first = targets[failed[0]]
+    hold = _new_hold(status, first.status.change, [first])
+    cause = f"{first.cluster.name}: {failure_of(first.status)}"
+    return _begun(status, replace(hold, cause=cause, since=now))
+
+
+def failure_of(status: TargetStatus) -> str:
+    what = "it did not stay ready: " if status.content_ready else ""
+    return what + (status.message[:_MAX_CAUSE] or status.reason)
+
+
+def _has_failed(
+    target: TargetResource,
+    bundle: BundleResourceStatus,
+    soaks: bool,
+    others: Iterable[TargetResource],
+) -> bool:
+    """Whether the cluster's last change has failed before it passed its stage, and can be undone.
+
+    An old change that breaks later, or a cluster that fails to join, stops no other cluster.
+    """
+    status = target.status
+    if not (status.content_failed and status.change and status.revision == bundle.revision):
+        return False
+    if not any(each.content != status.content and not each.undone for each in status.pinned):
+        return False
+    if not status.content_ready:
+        return all(each.content != status.content or each.undone for each in status.pinned)
+    waiting = (each.status.applied_revision for each in others if each.has_change)
+    reached = number_of(status.change.revision)
+    return soaks and (target.is_admitted or any(0 < number_of(at) < reached for at in waiting))
+
+
+def has_changed(
+    status: BundleResourceStatus, commit: str, targets: Collection[TargetStatus]
+) -> bool:
+    """Whether the clusters have found that the content is no longer the one that is held off."""
+    assert status.hold is not None
+    parts = filter(None, (part_in(status.hold, each) for each in targets))
+    found = {each.newest for each in parts if each.compared == status.revision + commit}
+    return "Changed" in found or found == {"Unknown"}
+
+
+def ended(status: BundleResourceStatus, *, by_change: bool) -> BundleResourceStatus:
+    """End the hold with a new revision, for which no earlier approval, soak or request counts."""
+    assert status.hold is not None
+    unfinished = replace(status.hold, last_revision=status.revision) if by_change else None
+    revision = revisions.renewed(status.revision)
+    return replace(status, hold=None, ended_hold=unfinished, revision=revision, approved=())
+
+
+def _new_hold(
+    status: BundleResourceStatus, change: ContentChange | None, targets: Iterable[TargetResource]
+) -> Hold:
+    names = {each.status.revision_name for each in targets if took(each.status.change, change)}
+    return Hold(
+        id=f"{status.revision}.auto",
+        revision=status.revision,
+        revision_name=join_first(sorted(names - {""})) or status.revision_name,
+        sources=status.sources,
+        change=change,
+    )
+
+
+def _begun(status: BundleResourceStatus, hold: Hold) -> BundleResourceStatus:
+    return replace(
+        status, hold=hold, ended_hold=None, stage="", soaked=(), approved=(), awaiting=()
+    )

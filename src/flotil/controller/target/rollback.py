@@ -1,0 +1,191 @@
+"""Take one cluster back to its last good content, and notice when the held-off content changes.
+
+The destination is written to the target's status before anything is applied, as the content that
+the cluster is to have. So a retry, a restart or another replica finishes the same rollback.
+"""
+
+from msgspec import structs
+
+from flotil.controller.bundle import holds, proposals, revisions
+from flotil.controller.bundle.artifacts import ArtifactUnavailableError
+from flotil.controller.bundle.requesters import requesters_of
+from flotil.controller.runtime.conditions import describe_error
+from flotil.controller.target import stored
+from flotil.controller.target.content import ContentSelector
+from flotil.controller.target.context import TargetContext
+from flotil.engine import Inventory, RollbackError, records_of, rollback_target
+from flotil.errors import FlotilError
+from flotil.spec.status import Hold, PinnedContent, TargetHold
+
+
+class TargetRollback:
+    """Serves one reconcile. `hold` is the Bundle's, one that has ended, or this cluster's own."""
+
+    def __init__(self, ctx: TargetContext, selector: ContentSelector) -> None:
+        self._ctx, self._writer, self._selector = ctx, ctx.writer, selector
+        self._digest = ctx.hub.installation.digest
+        self._registration = proposals.registration_digest(self._digest, ctx.target, ctx.member)
+        bundle, status = ctx.bundle.status, ctx.writer.status
+        self._newest = bundle.revision + ctx.bundle.commit_in(bundle.sources)
+        self._own = None if bundle.hold else self._own_hold()
+        self.hold = bundle.hold or self._own or holds.due_after_end(bundle, status)
+        self.is_unsettled = False
+        """Whether a comparison is still due, and so the reconcile is to be repeated."""
+
+    def _own_hold(self) -> Hold | None:
+        """Return a hold of this cluster alone, for a failure that its stage tolerates."""
+        target, status = self._ctx.target, self._writer.status
+        spec, part = target.spec, status.hold
+        if part and part.cause and part.state == "RollingBack":
+            return Hold(id=part.id, revision="", change=status.change, cause=part.cause)
+        if not (spec.rollback and status.content_failed and status.change):
+            return None
+        name = f"{spec.revision}.{revisions.digest(target.meta.uid, status.change.time)}"
+        return Hold(
+            id=name,
+            revision=spec.revision,
+            sources=spec.sources,
+            change=status.change,
+            cause=holds.failure_of(status),
+        )
+
+    async def acknowledge(self) -> None:
+        """Report whether the cluster goes back. This needs no answer from it."""
+        ctx, hold, status = self._ctx, self.hold, self._writer.status
+        old, proposal = status.hold, status.proposal
+        is_alone = old is not None and old.cause and old.state == "RolledBack"
+        if old and is_alone and old.id in holds.resumed(requesters_of(ctx.hub, ctx.bundle)):
+            await self._writer.update(hold=None)
+        if not hold or holds.part_in(hold, status):
+            return
+        is_due, commit = holds.is_due(hold, status), ctx.bundle.commit_in(hold.sources)
+        rejected = status.content if is_due else ""
+        if proposal and proposal.content and proposal.revision == hold.revision:
+            rejected = proposal.stable or proposal.content
+        part = TargetHold(
+            id=hold.id,
+            state="RollingBack" if is_due else "Kept",
+            cause=hold.cause if self._own else "",
+            rejected=rejected,
+            registration=(proposal and proposal.registration) or self._registration,
+            compared=hold.revision + commit,
+        )
+        if old and not old.cause and old.id.partition(".")[0] == hold.revision:
+            # Another destination was asked for, and the same content is still held off.
+            part = structs.replace(old, id=hold.id, state=part.state, record=0, message="")
+        elif old and old.record and not is_due and (old.cause or old.state == "RollingBack"):
+            part = structs.replace(part, state=old.state, record=old.record, restored=old.restored)
+        if is_due and (ctx.bundle.status.hold or self._own):
+            await self._writer.set_phase("Applying", "RollingBack", "", hold=part)
+        else:
+            await self._writer.update(hold=part)
+
+    async def choose_destination(self, inventory: Inventory) -> None:
+        """Make the cluster's last good content the one that it is to have, if that is due."""
+        ctx, hold, writer = self._ctx, self.hold, self._writer
+        part = hold and holds.part_in(hold, writer.status)
+        if not (hold and part) or part.record or part.state == "Kept":
+            return
+        if self._selector.takes_latest and not self._own:
+            return
+        try:
+            pin, number = self._destination(hold, inventory)
+            content = await stored.read_pinned(ctx, pin, inventory)
+        except RollbackError as error:
+            why = describe_error(error).removeprefix(f"{ctx.member.name}: ")
+            await writer.update(hold=structs.replace(part, state="Impossible", message=why))
+            if part.state != "Impossible":
+                await ctx.event("RollbackImpossible", why, warning=True)
+            return
+        bad = writer.status.content
+        pins = (
+            structs.replace(each, undone=each is not pin and (each.undone or each.content == bad))
+            for each in writer.status.pinned
+        )
+        await writer.update(
+            hold=structs.replace(
+                part, state="RollingBack", record=number, restored=pin.name, message=""
+            ),
+            pinned=tuple(pins),
+            content=pin.content,
+            content_ready=False,
+            inputs="",
+            change=None,
+            ready_since="",
+        )
+        ctx.state.content = content
+
+    def _destination(self, hold: Hold, inventory: Inventory) -> tuple[PinnedContent, int]:
+        cluster, status = self._ctx.member.name, self._writer.status
+        history = records_of(inventory)
+        pins = {p.stored: p for p in status.pinned if hold.to or p.content != status.content}
+        record = next((each for each in history if each.wrote and each.content), None)
+        # The change may have been admitted and never written. The history then ends before it.
+        if hold.to or not (record and record.good and record.digest in pins):
+            record = rollback_target(cluster, history, hold.to or None)
+        if record.digest not in pins:
+            raise RollbackError(
+                cluster,
+                f"record {record.number} is not one that this Bundle has made ready, and a hub "
+                "applies no other from a cluster's history",
+                remedy="Put those manifests into the Bundle's sources.",
+            )
+        return pins[record.digest], record.number
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the Bundle or the cluster's registration has changed since the comparison."""
+        part = self._watched()
+        now = self._newest, self._registration
+        return part is not None and (part.compared, part.registration) != now
+
+    def _watched(self) -> TargetHold | None:
+        part, hold = self._writer.status.hold, self._ctx.bundle.status.hold
+        return part if part and (part.id == hold.id if hold else part.cause) else None
+
+    async def compare(self) -> None:
+        """Report whether the newest revision would still give the content that is held off.
+
+        The rollback itself alters what a chart looks up, its release's number and dependencies'
+        exports. So a render from the same sources and registration is never a change, and becomes
+        what later ones are compared with.
+        """
+        ctx, part, has_news = self._ctx, self._watched(), self.has_news
+        if part is None or not revisions.is_published(ctx.bundle):
+            return
+        if part.newest == "Changed" and not has_news:
+            return
+        status, hold = ctx.bundle.status, ctx.bundle.status.hold
+        try:
+            new = await self._selector.stable_digest_at(status.revision, status.sources)
+        except (FlotilError, ArtifactUnavailableError) as error:
+            if has_news:
+                self.is_unsettled = True
+                cause = error.cause if isinstance(error, ArtifactUnavailableError) else error
+                await self._writer.update(hold=structs.replace(part, error=describe_error(cause)))
+            return
+        old = part.rejected if has_news else new
+        if old != new and part.registration != self._registration:
+            old = old or new
+        elif old != new and hold:
+            old = await self._digest_then(hold) or old
+        same = old == new
+        part = structs.replace(
+            part,
+            newest="Same" if same else "Changed" if old else "Unknown",
+            rejected=new if same else part.rejected,
+            compared=self._newest,
+            registration=self._registration,
+            error="",
+        )
+        await self._writer.update(hold=part)
+
+    async def _digest_then(self, hold: Hold) -> str:
+        """Render the stopped revision on the cluster as it is now, if its sources still exist."""
+        bundle = self._ctx.bundle
+        if not (bundle.project or revisions.matches_spec(bundle, hold.revision, hold.sources)):
+            return ""
+        try:
+            return await self._selector.stable_digest_at(hold.revision, hold.sources, patient=True)
+        except (FlotilError, ArtifactUnavailableError):
+            return ""
