@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from flotil import events
-from flotil.cli.fleet.overview import hub_notes
 from flotil.cli.project.progress import ProjectProgressPrinter
 from flotil.cli.project.running import _warnings_of
 from flotil.engine import Action, Drift, FieldChange
 from flotil.fleet.change_groups import group_changes
+from flotil.fleet.hub_state import read_hub_states
 from flotil.fleet.model import FleetPlan, FleetResult, FleetStatus, Phase, PhaseChanged, StageStatus
 from flotil.output.errors import warning_lines
 from flotil.output.fleet.plan import block_lines
@@ -111,9 +111,9 @@ def test_few_clusters_get_a_column_each():
     ]
     lines = texts(matrix_lines("project shop", bundles))
     assert lines[:3] == [
-        "BUNDLE  staging                 prod            dr",
-        "web     6.6.0 Current, drifted  6.5.0 Current   Unreachable",
-        "db      -                       rev:r1 Current  -",
+        "BUNDLE  staging                    prod              dr",
+        "web     r1 6.6.0 Current, drifted  r1 6.5.0 Current  Unreachable",
+        "db      -                          r1 Current        -",
     ]
     assert (
         lines[-1] == "project shop, 2 bundles on 3 clusters: 1 Unreachable, 1 Current, drift in 1"
@@ -126,9 +126,9 @@ def test_many_clusters_share_rows_within_80_columns_and_the_worst_come_first():
     bundles = [FleetStatus(bundle=name, clusters=clusters) for name in BUNDLES]
     table = [line.text for line in matrix_lines("", bundles) if not line.prose]
     assert [line.split()[:5] for line in table[1:4]] == [
-        ["app-0", "6.4.0", "Failed", "none", "paris"],
+        ["app-0", "r1", "6.4.0", "Failed", "none"],
         ["Unreachable", "oslo"],
-        ["6.5.0", "Current", "none", "edge-0,", "edge-1,"],
+        ["r1", "6.5.0", "Current", "none", "edge-0,"],
     ]
     assert max(map(len, table)) <= 80
     assert len(table) < 100
@@ -196,7 +196,9 @@ async def test_a_hubs_bundles_that_are_not_ready_at_this_generation_are_noted():
             return SimpleNamespace(items=[item("a", "False"), item("b", "True", 2), *others])
 
     fleet = SimpleNamespace(_registry=SimpleNamespace(client=Hub(), namespace=""))
-    assert texts(await hub_notes(report(), fleet, {"a", "b", "fine"})) == [
+    states = await read_hub_states(fleet, {"a", "b", "fine"})
+    assert [each.ok for each in states] == [False, False, True]
+    assert [note for each in states for note in each.notes] == [
         "On the hub, Bundle team/a is not ready: it awaits approval",
         "On the hub, Bundle team/b is not ready: it has not been reconciled",
     ]

@@ -159,7 +159,8 @@ async def test_overrides_apply_by_cluster_in_order_and_fail_for_their_cluster_al
     assert rome.message == "spec.overrides[2]: its target matches no object"
     assert rome.remedy == "Did you mean name web?"
     assert bern.message.startswith("spec.overrides[0]: ")
-    assert paris.revision == oslo.revision == (await render(bundle_of(WEB, ROLE))).revision
+    assert paris.revision == oslo.revision
+    assert paris.revision.partition(".")[0] == (await render(bundle_of(WEB, ROLE))).revision
 
 
 @pytest.mark.parametrize(
