@@ -18,7 +18,12 @@ def printed(*flags):
 
 @pytest.mark.long
 def test_printing_needs_no_cluster_and_passes_settings_on():
-    assert set(printed("--crds-only")) == {"Namespace", "CustomResourceDefinition"}
+    api = {"Namespace", "CustomResourceDefinition"}
+    policy = {"ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"}
+    assert set(printed("--crds-only")) == api | policy
+    assert set(printed("--crds-only", "--no-policies")) == api
+    separate = printed("--", "--separate-approvers")["ValidatingAdmissionPolicy"]
+    assert separate["metadata"]["name"] == "flotil-separate-approvers"
     found = printed("-n", "hub", "--image", "own/flotil:1", "--", "--shared-namespace", "fleet")
     assert found["ClusterRoleBinding"]["subjects"][0]["namespace"] == "hub"
     assert found["Deployment"]["spec"]["replicas"] == 2
@@ -101,6 +106,7 @@ async def test_install_upgrade_and_uninstall(flotil_sandbox):
         ("impersonate", "", "groups", "", False),
         ("delete", "flotil.dev", "bundles", "default", True),  # It keeps a Project's Bundles.
         ("delete", "flotil.dev", "projects", "default", False),
+        ("create", "flotil.dev", "approvals", "default", False),
         ("delete", "cluster.x-k8s.io", "clusters", "default", False),
     ],
 )

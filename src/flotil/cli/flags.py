@@ -288,6 +288,33 @@ class RemovalFlags(BundleFlags):
 
 
 @dataclass(frozen=True, kw_only=True)
+class HubFlags:
+    """These flags choose a Bundle or a Project on a hub, and an identity there."""
+
+    name: Annotated[Values, option("--name NAME", "Use the Bundle of this name.")] = None
+    bundle_file: Annotated[
+        Values, option("--bundle -b FILE", "Use the Bundle that this file names.")
+    ] = None
+    project: Annotated[
+        Values,
+        option("--project -p FILE|NAME", "Use the Project of this name, or that has this file."),
+    ] = None
+    hub: Annotated[Values, _context_option("--hub CONTEXT", "Act on this hub.")] = None
+    hub_namespace: Annotated[
+        Values, option("--hub-namespace NAME", "Look only in this namespace of the hub.")
+    ] = None
+    namespace: Annotated[
+        Values,
+        namespace_option("Look in this namespace of the hub, or else for this spec.namespace."),
+    ] = None
+    kubeconfig: Kubeconfig = None
+    as_user: Annotated[str | None, option("--as USER", "Impersonate this user.")] = None
+    as_group: Annotated[
+        Values, option("--as-group GROUP", "With --as, impersonate this group (repeatable).")
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class MoveFlags(ConnectionFlags):
     """These flags choose a Cluster API cluster and its new management cluster."""
 

@@ -62,7 +62,7 @@ class HubContext:
     def members_for(self, bundle: BundleResource) -> Mapping[ClusterId, Member]:
         """Return the members that a Bundle may use, with their labels and pauses for it."""
         visible = self.registry.visible(bundle.key.namespace)
-        if not bundle.project:
+        if not (bundle.project or bundle.suspensions.suspended_clusters):
             return visible
         return {key: bundle.view_of(member) for key, member in visible.items()}
 

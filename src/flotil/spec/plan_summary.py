@@ -25,6 +25,9 @@ class PlanSummary(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True)
     subject: Annotated[
         str, doc("Gives the digest of the content to apply, or the UID of a departed inventory.")
     ] = ""
+    stage: Annotated[
+        str | None, doc("Names the stage whose approval it waits for. It is blank if none does.")
+    ] = None
     summary: Annotated[str, doc("Counts the changes. It is empty if no plan could be made.")] = ""
     changes: Annotated[tuple[PlannedChange, ...], doc("Lists the first, deletions first.")] = ()
     omitted: Annotated[int, doc("Counts the changes that are not listed.")] = 0

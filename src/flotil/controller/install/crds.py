@@ -87,6 +87,7 @@ def _refine_approval(spec: Json, _: Json) -> None:
 
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
+_WIDE = {".status.commit": {"priority": 1}}
 _AGE = {"name": "Age", "jsonPath": ".metadata.creationTimestamp", "type": "date"}
 
 BUNDLE = CustomKind(
@@ -98,6 +99,7 @@ BUNDLE = CustomKind(
         "Ready": f"{_READY}.status",
         "Clusters": ".status.ready",
         "Revision": ".status.revision",
+        "Commit": ".status.commit",
         "Stage": ".status.stage",
         "Status": f"{_READY}.message",
     },
@@ -115,6 +117,7 @@ BUNDLE_TARGET = CustomKind(
         "Action": ".spec.action",
         "Phase": ".status.phase",
         "Revision": ".status.revision",
+        "Commit": ".status.commit",
         "Message": ".status.message",
     },
     refine=_refine_target,
@@ -176,7 +179,10 @@ def definition_of(kind: CustomKind) -> Json:
             **({"status": status} if status else {}),
         },
     }
-    columns = [{"name": n, "jsonPath": path, "type": "string"} for n, path in kind.columns.items()]
+    columns = [
+        {"name": name, "jsonPath": path, "type": "string", **_WIDE.get(path, {})}
+        for name, path in kind.columns.items()
+    ]
     version = {
         "name": VERSION,
         "served": True,

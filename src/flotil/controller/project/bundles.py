@@ -21,6 +21,7 @@ from flotil.manifests import Json
 from flotil.project.loader import DeclaredBundle
 from flotil.spec.fleet import ClusterSelector, LabelSelector
 from flotil.spec.project_link import ProjectLink
+from flotil.spec.requests import RECONCILE_ID, without_suspensions
 
 _RESERVED_PREFIX = "flotil.dev/"
 
@@ -60,7 +61,7 @@ def check_declared(
         raise declared.error(("spec", "serviceAccountName"), "is not the Project's account", remedy)
     for part, keys in (("labels", meta.labels), ("annotations", meta.annotations)):
         if key := next((key for key in keys if key.startswith(_RESERVED_PREFIX)), None):
-            remedy = "Remove it. To approve or take over, annotate the Project on the hub."
+            remedy = "Remove it. Approve or take over on the hub."
             raise declared.error(("metadata", part, key), "cannot be set by a commit", remedy)
     if existing is None:
         return
@@ -124,7 +125,7 @@ def declared_bundles(
 
 def unchanged(bundle: BundleResource) -> DesiredBundle:
     assert bundle.project is not None
-    spec = msgspec.json.decode(bundle.stored)
+    spec = without_suspensions(msgspec.json.decode(bundle.stored))
     del spec["project"]
     return DesiredBundle(name=bundle.key.name, spec=spec, link=bundle.project)
 
@@ -158,7 +159,7 @@ class BundleWriter:
         if existing is None or existing.project is None:
             return False
         return (
-            msgspec.json.decode(existing.stored) == self._spec(desired)
+            without_suspensions(msgspec.json.decode(existing.stored)) == self._spec(desired)
             and desired.requests.items() <= existing.meta.annotations.items()
             and (desired.metadata is None or self._project.meta.uid in existing.owners)
         )
@@ -168,7 +169,8 @@ class BundleWriter:
             client, namespace = self._bundles.client, self._project.key.namespace
             self._bundles.remember(await client.create(BUNDLES, namespace, self._body(desired)))
         else:
-            await self._bundles.patch(existing.meta, self._patch(desired, existing))
+            patch = self._patch(desired, existing, to_json(existing.suspensions))
+            await self._bundles.patch(existing.meta, patch)
 
     async def refusal(self, desired: DesiredBundle, existing: BundleResource | None) -> str:
         """Say why the hub's schema or an admission policy would refuse the write, if it would."""
@@ -177,7 +179,7 @@ class BundleWriter:
             if existing is None or desired.replaces(existing):
                 await client.create(BUNDLES, namespace, self._body(desired), dry_run=True)
             else:
-                patch = self._patch(desired, existing)[1:]  # Its status may change meanwhile.
+                patch = self._patch(desired, existing, {})[1:]  # Its status may change meanwhile.
                 await client.patch(BUNDLES, namespace, desired.name, patch, dry_run=True)
         except ApiError as error:
             if existing and error.status == 409:  # The name is checked last.
@@ -192,7 +194,9 @@ class BundleWriter:
         link = structs.replace(
             desired.link,
             suspend=own.suspend,
+            suspended_clusters=self._project.suspensions.suspended_clusters,
             reconcile=request,
+            reconcile_id=self._project.meta.annotations.get(RECONCILE_ID, ""),
             allowed_secrets=own.allowed_secrets,
             allowed_config_maps=own.allowed_config_maps,
         )
@@ -218,8 +222,8 @@ class BundleWriter:
             "spec": self._spec(desired),
         }
 
-    def _patch(self, desired: DesiredBundle, existing: BundleResource) -> list[Json]:
-        fields: Json = {"/spec": self._spec(desired)}
+    def _patch(self, desired: DesiredBundle, existing: BundleResource, kept: Json) -> list[Json]:
+        fields: Json = {"/spec": self._spec(desired) | kept}
         annotations = existing.meta.annotations
         if desired.metadata is not None:
             fields |= {f"/metadata/{k}": v for k, v in self._metadata(desired, annotations).items()}

@@ -11,16 +11,17 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from flotil.controller.approvals import ApprovalResource
 from flotil.controller.bundle.resources import (
     APPROVE,
     BUNDLES,
+    RECONCILE,
     TAKE_OVER,
     TARGETS,
     BundleResource,
     TargetResource,
     project_keys,
 )
-from flotil.controller.bundle.revisions import annotated_tokens
 from flotil.controller.hub import HubContext
 from flotil.controller.project import status as summaries
 from flotil.controller.project.bundles import (
@@ -49,6 +50,7 @@ from flotil.controller.runtime.informer import ObjectKey
 from flotil.errors import FlotilError
 from flotil.fleet.registry.member import ClusterId
 from flotil.kube import delete_record, retry_on_conflict
+from flotil.spec.requests import RECONCILE_ID, Suspensions
 from flotil.spec.status import ProjectResourceStatus
 
 _DEBOUNCE = 0.05
@@ -68,6 +70,7 @@ class ProjectReconciler:
         hub.cache.bundles.on_change.append(self._bundle_changed)
         hub.cache.targets.on_change.append(self._target_changed)
         hub.registry.on_change.append(self._members_changed)
+        hub.approvals.on_change.append(self._approval_changed)
 
     def resync(self) -> None:
         if self._leading != self._hub.sharding.is_leader:
@@ -108,6 +111,12 @@ class ProjectReconciler:
         if (target := new or old) and (bundle := self._cache.bundles.items.get(target.bundle)):
             self._bundle_changed(bundle.key, bundle, bundle)
 
+    def _approval_changed(self, _: ObjectKey, __: object, new: ApprovalResource | None) -> None:
+        for kind, key in new.subjects() if new else ():
+            bundle = self._cache.bundles.items.get(key)
+            for project in [key] if kind == "Project" else project_keys(bundle):
+                self._enqueue(project)
+
     def _members_changed(self, changed: set[ClusterId]) -> None:
         for key in self._hub.registry.affected(self._hub.projects.items, changed):
             self._enqueue(key)
@@ -121,6 +130,7 @@ class ProjectReconciler:
         if project is None or project.meta.deleting:
             await self._follower.forget(key)
             return await self._delete(project) if project else None
+        await self._suspend_clusters(project)
         followed = SourceResult()
         if not (project.spec.suspend or project.problem):
             try:
@@ -134,9 +144,18 @@ class ProjectReconciler:
         own, latest = self._bundles(project), await projects.refresh(key)
         if not (latest and self._hub.sharding.is_leader):
             return None
-        if (latest.meta.uid, latest.meta.generation) != (project.meta.uid, project.meta.generation):
+        if _poll_inputs(latest) != _poll_inputs(project):
             return 0
         return await self._sync(replace(project, meta=latest.meta), own, followed)
+
+    async def _suspend_clusters(self, project: ProjectResource) -> None:
+        """Pass new suspensions on before the fetch, which may be slow."""
+        own, wanted = self._bundles(project), project.suspensions.suspended_clusters.keys()
+        behind = [
+            b for b in own.values() if b.project and wanted - b.project.suspended_clusters.keys()
+        ]
+        if behind and not await self._uninstall_reason(project):
+            await self._write(project, list(map(unchanged, behind)), own)
 
     async def _sync(
         self, project: ProjectResource, own: Mapping[str, BundleResource], followed: SourceResult
@@ -147,6 +166,9 @@ class ProjectReconciler:
         inventories = DepartedInventories(self._cache, own)
         for name, bundle in own.items():
             if name in declared and declared[name].replaces(bundle) and not bundle.meta.deleting:
+                if bundle.suspensions != Suspensions():  # Its successor would not have them.
+                    desired[name] = unchanged(bundle)
+                    continue
                 desired[name] = to_be_replaced(bundle)
                 replaced.append(bundle)
                 continue
@@ -159,7 +181,7 @@ class ProjectReconciler:
                     link = structs.replace(declared[name].link, **kept)
                     desired[name] = replace(wanted, link=link)
             wanted = self._with_approvals(project, desired[name], bundle)
-            removals = inventories.approved_for(name, annotated_tokens(project.meta))
+            removals = inventories.approved_for(name, self._hub.approvals.tokens(project))
             desired[name] = replace(wanted, link=structs.replace(wanted.link, removals=removals))
         if newest:
             status = structs.replace(status, source=newest.commit, project=newest.project)
@@ -167,6 +189,9 @@ class ProjectReconciler:
             given = {n for n, b in own.items() if b.meta.annotations.get(TAKE_OVER) == request}
             if request and given >= declared.keys():
                 status = structs.replace(status, take_over=request)
+        request = project.meta.annotations.get(RECONCILE_ID, "")
+        if all(_has_reconciled(own.get(name), request) for name in desired):
+            status = structs.replace(status, reconciled=request)
         error = followed.error
         refused = error.commit if isinstance(error, RefusedCommitError) else None
         status, summary = self._report(project, structs.replace(status, refused=refused), desired)
@@ -200,16 +225,16 @@ class ProjectReconciler:
     def _with_approvals(
         self, project: ProjectResource, desired: DesiredBundle, bundle: BundleResource
     ) -> DesiredBundle:
-        """Pass on the Project's tokens, and mark a departed bundle once it may go."""
-        given, link = annotated_tokens(project.meta), desired.link
-        if wanted := given & {each.token for each in bundle.status.awaiting}:
+        """Pass on the Project's annotated tokens, and mark a departed bundle once it may go."""
+        approvals, link = self._hub.approvals, desired.link
+        if wanted := approvals.annotated(project) & {each.token for each in bundle.status.awaiting}:
             tokens = ",".join(sorted(wanted | set(bundle.status.approved)))
             desired = replace(desired, requests={**desired.requests, APPROVE: tokens})
         was_departed = bundle.project is not None and bundle.project.state == "Departed"
         if link.state == "Departed" and was_departed and not project.spec.suspend:
             # With another owner, it was the garbage collector that deleted it, and not a user.
             is_deleted = bundle.meta.deleting and project.meta.uid in bundle.owners
-            given |= annotated_tokens(bundle.meta)
+            given = approvals.tokens(project) | approvals.tokens(bundle)
             if summaries.is_handed_over(self._cache.by_bundle.get(bundle.key)):
                 link = structs.replace(link, state="Removing", orphan=True)
             elif is_deleted or summaries.removal_token(bundle) in given:
@@ -315,7 +340,8 @@ class ProjectReconciler:
             if any(each.state in ("Progressing", "Suspending") for each in entries):
                 return status, StatusSummary(RECONCILING, "Suspending", "stopping its bundles")
             held = "its deletion waits until it is resumed" if deleting else "nothing is changed"
-            return status, StatusSummary(SUSPENDED, "Suspended", f"it is suspended, so {held}")
+            message = f"it is {project.suspensions.suspension or 'suspended'}, so {held}"
+            return status, StatusSummary(SUSPENDED, "Suspended", message)
         current = [b for b in own.values() if b.project and b.project.commit == status.source]
         stalled = summaries.stalled_bundles(current)
         return status, summaries.summarize(entries, stalled, pending, deleting=deleting)
@@ -332,6 +358,17 @@ class ProjectReconciler:
         if new.source and new.source != old.source:
             await projects.record_event(meta, "NewCommit", f"rolling out {new.source.revision}")
         await projects.record_transition(meta, old.conditions, summary)
+
+
+def _poll_inputs(project: ProjectResource) -> object:
+    meta = project.meta
+    return meta.uid, meta.generation, *map(meta.annotations.get, (RECONCILE, RECONCILE_ID))
+
+
+def _has_reconciled(bundle: BundleResource | None, request: str) -> bool:
+    if not (bundle and bundle.project and bundle.project.reconcile_id == request):
+        return False
+    return bundle.status.reconciled == bundle.reconcile_id
 
 
 def _is_same(seen: BundleResource | None, latest: BundleResource | None) -> bool:

@@ -4,6 +4,8 @@ import contextlib
 import logging
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from flotil.controller.install import crds
 from flotil.controller.runtime.client import ObjectMeta, parse_or
 from flotil.controller.runtime.conditions import internal_error
@@ -13,6 +15,7 @@ from flotil.errors import InputError
 from flotil.manifests import Json
 from flotil.spec.decoder import read_spec
 from flotil.spec.project import ProjectSpec, check_project_spec
+from flotil.spec.requests import Suspensions, without_suspensions
 from flotil.spec.status import ProjectResourceStatus
 
 _log = logging.getLogger(__name__)
@@ -36,6 +39,8 @@ class ProjectResource:
     spec: ProjectSpec = field(repr=False)
     problem: InputError | None
     status: ProjectResourceStatus
+    suspensions: Suspensions = field(default_factory=Suspensions)
+    """What `flotil suspend` has written. If that is the whole project, `spec.suspend` is set."""
 
     @classmethod
     def of(cls, obj: Json) -> "ProjectResource":
@@ -49,7 +54,9 @@ class ProjectResource:
             _log.error("unexpected error while checking a Project's spec", exc_info=error)
             spec, problem = ProjectSpec(suspend=True), InputError(internal_error(error)[1])
         status = parse_or(obj.get("status"), ProjectResourceStatus())
-        return cls(ObjectMeta.of(obj), spec, problem, status)
+        suspensions = Suspensions.of(raw)
+        spec = structs.replace(spec, suspend=True) if suspensions.suspension else spec
+        return cls(ObjectMeta.of(obj), spec, problem, status, suspensions)
 
     @property
     def key(self) -> ObjectKey:
@@ -60,7 +67,7 @@ def _read(raw: Json) -> ProjectSpec:
     if not raw.get("source"):
         remedy = "Say where the project's files are, with git or oci."
         raise InputError("spec.source: on a hub it must be given", remedy=remedy)
-    return read_spec(raw, ProjectSpec, check_project_spec)
+    return read_spec(without_suspensions(raw), ProjectSpec, check_project_spec)
 
 
 def _safety_fields(raw: Json) -> ProjectSpec:

@@ -12,6 +12,7 @@ from flotil.controller.bundle.resources import (
     TargetResource,
 )
 from flotil.controller.runtime.conditions import READY, RECONCILING, STALLED, StatusSummary
+from flotil.spec.requests import Suspensions
 from flotil.spec.status import PendingApproval, ProjectBundleStatus, SourceStatus
 from flotil.util.text import join_first
 
@@ -65,10 +66,12 @@ def bundle_status(
         if state == "Ready":
             is_busy = any(bundle.is_behind(each) or not each.has_content for each in active)
             state, message = "Progressing" if is_busy else state, ""
+    elif link.commit != commit and bundle.suspensions != Suspensions():
+        message = "a change of its spec.namespace would wait until it is resumed everywhere"
     return ProjectBundleStatus(
         name=name,
         state=state,
-        revision=status.revision,
+        revision=status.revision_name,
         ready=status.ready,
         message=message[:_MAX_MESSAGE],
         departed=link.state in ("Departed", "Removing"),
@@ -97,6 +100,8 @@ def summarize(
     busy = [each for each in entries if each.state not in ("Ready", "Suspended", DEPARTED)]
     if stalled:
         state, reason = STALLED, REMOVAL_FAILED if deleting else "Failed"
+        own = stalled[0].status.conditions[0].reason
+        reason = own if own in ("RolledBack", "RollbackFailed") and not deleting else reason
         more = f" (and {len(stalled) - 1} more bundles)" if len(stalled) > 1 else ""
         message = f"{stalled[0].key.name}: {stalled[0].status.conditions[0].message[:600]}{more}"
     elif failed := [each for each in entries if each.departed and each.state == REMOVAL_FAILED]:
@@ -113,7 +118,7 @@ def summarize(
         left = [each.name for each in entries if each.departed]
         departed = f"; departed: {join_first(left)}" if left else ""
         state, reason, message = READY, "Ready", progress + suspended + departed
-    steps = (f"To {each.action}, annotate the Project {APPROVE}={each.token}" for each in pending)
+    steps = (f"To {each.action}, run `flotil approve` ({APPROVE}={each.token})" for each in pending)
     told = [step for step, each in zip(steps, pending, strict=True) if each.token not in message]
     return StatusSummary(state, reason, ". ".join((message.rstrip("."), *told)))
 

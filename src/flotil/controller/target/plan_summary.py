@@ -65,8 +65,9 @@ def _field_lines(field: FieldChange) -> Iterator[str]:
 
 
 def _lines_of(value: Any) -> list[str]:
+    documents = [value]
     if isinstance(value, dict | list) and value:
-        return dump_yaml([value]).removesuffix("\n...\n").splitlines()
+        return dump_yaml(documents).removesuffix("\n...\n").splitlines()
     if isinstance(value, str) and "\n" in value:
         return value.split("\n")
     return [json.dumps(value, ensure_ascii=False)]

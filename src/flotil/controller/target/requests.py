@@ -8,6 +8,8 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable
 from typing import Literal
 
+from msgspec import structs
+
 from flotil.controller.bundle.resources import DEPARTED
 from flotil.controller.bundle.status import MASS_DELETE
 from flotil.controller.runtime.conditions import describe_error
@@ -21,6 +23,8 @@ from flotil.errors import FlotilError
 from flotil.fleet.policy.selection import assign_stages
 from flotil.spec import BundleSpec
 from flotil.spec.plan_summary import PlanSummary
+
+_REMOVALS = (TargetAction.DEPART, DEPARTED), (TargetAction.REMOVE, MASS_DELETE)
 
 
 @contextlib.asynccontextmanager
@@ -40,14 +44,16 @@ async def _answer(ctx: TargetContext) -> None:
         return
     plans = []
     if action is TargetAction.DEPLOY and status.phase != "Unreachable":
-        if content := _awaiting_content(ctx):
-            plans.append(await _summary("apply", content.digest, _plan_apply(ctx, content)))
+        if status.reason == MASS_DELETE and (content := ctx.state.content):
+            planning = _plan_apply(ctx, content, allow_mass_delete=True)
+            plans.append(await _summary("apply", content.digest, planning))
+        plans += await _held_back(ctx)
         plans += [
             await _removal(ctx, each.uid, BundleId(each.bundle, each.namespace))
             for each in status.departed
             if each.needs_approval
         ]
-    elif action is TargetAction.LEAVE or status.reason in (DEPARTED, MASS_DELETE):
+    elif action is TargetAction.LEAVE or (action, status.reason) in _REMOVALS:
         try:
             plans.append(await _removal(ctx, ""))
         finally:
@@ -57,23 +63,27 @@ async def _answer(ctx: TargetContext) -> None:
         await ctx.writer.update(plans=tuple(plans), reconciled=reconciled)
 
 
-def _awaiting_content(ctx: TargetContext) -> TargetContent | None:
-    """Return the content that waits for its stage's approval, or for that of a mass delete."""
-    status, content = ctx.writer.status, ctx.state.proposed
+async def _held_back(ctx: TargetContext) -> list[PlanSummary]:
+    """Plan a change that needs its stage's approval, or say that it needs none."""
+    status, content, spec = ctx.writer.status, ctx.state.proposed, ctx.bundle.spec
+    if ctx.bundle.status.hold or not any(stage.approval for stage in spec.stages):
+        return []
     if not (content and status.proposal and status.proposal.content == content.digest):
-        return None
+        return []
     if content.digest == status.content:
-        return content if status.reason == MASS_DELETE else None
-    stages = assign_stages(ctx.bundle.spec.rollout, [ctx.member])
-    return content if any(stage.approval and stage.clusters for stage in stages) else None
+        return []
+    [stage] = (each for each in assign_stages(spec.rollout, [ctx.member]) if each.clusters)
+    if stage.approval is None:
+        return [PlanSummary(verb="apply", subject=content.digest, stage="")]
+    summary = await _summary("apply", content.digest, _plan_apply(ctx, content))
+    return [structs.replace(summary, stage=stage.approval)]
 
 
-async def _plan_apply(ctx: TargetContext, content: TargetContent) -> Plan:
+async def _plan_apply(
+    ctx: TargetContext, content: TargetContent, *, allow_mass_delete: bool = False
+) -> Plan:
     await ctx.connect()
-    is_refused = ctx.writer.status.reason == MASS_DELETE and content.digest == (
-        ctx.writer.status.content
-    )
-    options = Options(take_over=True, allow_mass_delete=is_refused)
+    options = Options(take_over=True, allow_mass_delete=allow_mass_delete)
     async with ctx.run(content.bundle, options, project=project_scope(ctx)) as run:
         return await run.preview(content.rendered)
 
