@@ -1,13 +1,12 @@
 """Find a subject whose namespace on the hub was not given."""
 
-import contextlib
 from dataclasses import replace
 
 from flotil.engine import Cluster
 from flotil.errors import InputError, Suggestion
 from flotil.hub.model import Subject
 from flotil.hub.view import located, not_found, read, resource_of
-from flotil.kube import ApiError
+from flotil.kube import ApiError, name_selector
 from flotil.manifests import Json, dig
 
 
@@ -19,27 +18,19 @@ async def find(subject: Subject, cluster: Cluster, *, inventory_namespace: str =
     """
     near = located(replace(subject, namespace=subject.namespace or inventory_namespace), cluster)
 
-    def matching(items: list[Json], *, is_near: bool) -> list[Json]:
-        named = [each for each in items if each["metadata"]["name"] == subject.name]
-        found = named or [each for each in items if dig(each, "status", "project") == subject.name]
-        if not inventory_namespace or (is_near and not subject.namespace):
-            return found
-        return [
-            each for each in found if dig(each, "spec", "namespace") in (inventory_namespace, None)
-        ]
-
-    found: list[Json] = []
-    is_refused = True
-    for namespace in (near.namespace, *[""] * (not subject.namespace)):
-        with contextlib.suppress(ApiError):
-            items = (await cluster._client.list(resource_of(subject), namespace)).items
-            is_refused = False
-            if found := matching(items, is_near=bool(namespace)):
-                break
-    if is_refused:  # A role may allow just this name. Otherwise this explains the refusal.
+    found = await _named(subject, cluster, near.namespace)
+    if subject.namespace and inventory_namespace and found:
+        found = [e for e in found if dig(e, "spec", "namespace") in (inventory_namespace, None)]
+    searched = near
+    if not (found or subject.namespace):
+        anywhere = await _named(subject, cluster, "")
+        if anywhere is not None:
+            searched, wanted = near if inventory_namespace else subject, inventory_namespace
+            found = [e for e in anywhere if wanted in ("", dig(e, "spec", "namespace"))]
+    if found is None:  # A role may allow just this name. Otherwise this explains the refusal.
         return (await read(near, cluster)).subject
     if not found:
-        raise not_found(cluster.name, subject)
+        raise not_found(cluster.name, searched)
     subjects = [
         replace(subject, **{k: e["metadata"][k] for k in ("name", "namespace")}) for e in found
     ]
@@ -49,3 +40,16 @@ async def find(subject: Subject, cluster: Cluster, *, inventory_namespace: str =
             remedy=Suggestion("Choose one with --hub-namespace."),
         )
     return subjects[0]
+
+
+async def _named(subject: Subject, cluster: Cluster, namespace: str) -> list[Json] | None:
+    """List those of that name, or return None if the hub does not let the caller."""
+    fields = name_selector(subject.name) if subject.kind == "Bundle" else ""
+    try:
+        items = (await cluster._client.list(resource_of(subject), namespace, fields=fields)).items
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return None
+    named = [each for each in items if each["metadata"]["name"] == subject.name]
+    return named or [each for each in items if dig(each, "status", "project") == subject.name]

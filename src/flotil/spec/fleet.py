@@ -106,7 +106,7 @@ class RolloutSpec(Spec, frozen=True, kw_only=True):
 
     stages: Annotated[
         tuple[StageSpec, ...],
-        not_empty("List a stage, or remove the field."),
+        not_empty("List a stage, or remove rollout.stages."),
         NEVER_NULL,
         doc("Each stage opens once the one before it is ready."),
     ] = ()
