@@ -41,7 +41,9 @@ def import_(
     dry_run: Annotated[bool, option("--dry-run", "Print the report, and write nothing.")] = False,
     print_secrets: Annotated[
         str | None,
-        option("--print-secrets CLUSTER", "Only pipe the Secrets that the project reads to kubectl."),
+        option(
+            "--print-secrets CLUSTER", "Only pipe the Secrets that the project reads to kubectl."
+        ),
     ] = None,
     expect: Annotated[
         str | None,
@@ -100,7 +102,9 @@ def import_(
             report.add(each.name, lambda each=each: {"context": each.context})  # type: ignore[misc]
         report.print(import_lines(result, written=not dry_run))
     elif print_secrets not in names:
-        raise UsageError(f"there is no cluster {print_secrets}", remedy=suggest(print_secrets, names))
+        raise UsageError(
+            f"there is no cluster {print_secrets}", remedy=suggest(print_secrets, names)
+        )
     elif expect not in (None, secrets_digest(result.secrets, print_secrets)):
         remedy = "The input has changed, or a chart is out of reach. Import again."
         raise UsageError("other values are secret now than at the import", remedy=remedy)
@@ -111,5 +115,7 @@ def import_(
 def _pairs(spelling: str, values: Values) -> dict[str, str]:
     pairs = [text.partition("=")[::2] for text in values or ()]
     if not all(key and value for key, value in pairs):
-        raise UsageError(f"{spelling.split(maxsplit=1)[0]} needs a pair", remedy=f"Write {spelling}.")
+        raise UsageError(
+            f"{spelling.split(maxsplit=1)[0]} needs a pair", remedy=f"Write {spelling}."
+        )
     return dict(pairs)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flotil.engine import Bundle
 from flotil.errors import InputError
+from flotil.manifests import dig
 from flotil.project.importers import writer
 from flotil.project.importers.extraction import SecretExtraction, split_variables
 from flotil.project.importers.folding import FoldedBundle, fold
@@ -90,7 +91,7 @@ async def write_project(
     bundles, clusters = fold(found.apps, found.clusters)
     clusters = [replace(c, context=request.clusters.get(c.name, c.context)) for c in clusters]
     has_fleet = len(clusters) > 1 or bool(clusters[0].labels or clusters[0].vars)
-    has_fleet |= any("rollout" in bundle.spec for bundle in bundles)
+    has_fleet |= any(dig(bundle.spec, "rollout", "stages") for bundle in bundles)
     name = to_name(found.name) or to_name(out.resolve().name) or "project"
     files = writer.lay_out(name, bundles, clusters if has_fleet else (), out)
     left_out = read - {(app.cluster, app.name) for app in found.apps}

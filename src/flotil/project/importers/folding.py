@@ -129,7 +129,8 @@ def _by_dependencies(groups: list[list[App]]) -> list[list[App]]:
 
 def _names(groups: list[list[App]]) -> dict[tuple[str, str], str]:
     """Name the Bundle of each app on each cluster. A split one takes a cluster's name too."""
-    names, taken = {}, {group[0].name for group in groups}
+    names: dict[tuple[str, str], str] = {}
+    taken = {group[0].name for group in groups}
     for same in group_by(groups, lambda group: group[0].name):
         for group in same:
             name = group[0].name

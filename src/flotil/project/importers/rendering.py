@@ -16,7 +16,7 @@ from flotil.spec.decoder import convert
 from flotil.spec.errors import FieldError
 from flotil.spec.sources import SourceSpec, check_source
 
-_MEMORY = "/dev/shm"  # noqa: S108
+_MEMORY = "/dev/shm"
 
 
 def with_paths(value: Any, spell: Callable[[Path | NewFile], str]) -> Any:

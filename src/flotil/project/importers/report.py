@@ -182,7 +182,11 @@ def all_steps(
         *of(Phase.PREPARE),
         Step(Phase.PREPARE, preview, (f"flotil diff {target} --adopt",)),
         *of(Phase.STOP),
-        Step(Phase.STOP, "Adopt the objects. Go on only if it succeeds.", (f"flotil apply {target} --adopt",)),
+        Step(
+            Phase.STOP,
+            "Adopt the objects. Go on only if it succeeds.",
+            (f"flotil apply {target} --adopt",),
+        ),
         *of(Phase.RETIRE),
         Step(Phase.RETIRE, "Check that nothing is left to change.", (f"flotil diff {target}",)),
     ]

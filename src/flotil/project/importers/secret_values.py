@@ -53,9 +53,7 @@ class SecretFinder:
         self._known, self._has_variables = set(known) - {""}, has_variables
         self._is_blind = rendered is None
         secrets = [each for each in rendered or () if is_secret_object(each)]
-        public = [
-            each["metadata"] if is_secret_object(each) else each for each in rendered or ()
-        ]
+        public = [each["metadata"] if is_secret_object(each) else each for each in rendered or ()]
         self._entries = [item for each in secrets for item in secret_items(each)]
         self._secret_text = "\n".join(text for _, text, _ in self._entries)
         self._public = set(scalars(public, keys=True))
@@ -79,6 +77,9 @@ class SecretFinder:
     def paths(self, value: Any) -> list[FieldPath]:
         """Return the path of each secret string or number."""
         return [path for path, key, text in _leaves(value) if self._is_secret(path, key, text)]
+
+    def texts(self, value: Any) -> set[str]:
+        return {text for path, key, text in _leaves(value) if self._is_secret(path, key, text)}
 
     def _is_secret(self, path: FieldPath, key: str, text: str) -> bool:
         if self._has_variables and "${" in text.replace("$$", ""):
@@ -153,7 +154,9 @@ def _folded(key: str) -> str:
     return re.sub(r"[\W_]", "", key[-200:]).lower()
 
 
-def _leaves(value: Any, path: FieldPath = (), key: str = "") -> Iterator[tuple[FieldPath, str, str]]:
+def _leaves(
+    value: Any, path: FieldPath = (), key: str = ""
+) -> Iterator[tuple[FieldPath, str, str]]:
     """Yield the path, key and text of each scalar. A `value` has the `name` beside it for a key."""
     if isinstance(value, dict):
         for name, item in value.items():

@@ -159,7 +159,7 @@ def _common_values(maps: Sequence[Json]) -> Json:
 
 def difference(values: Json, base: Json) -> Json:
     """Return what must be merged over `base` for it to have all of `values`."""
-    rest = {}
+    rest: Json = {}
     for key, item in values.items():
         if isinstance(item, dict) and isinstance(base.get(key), dict):
             rest |= {key: below} if (below := difference(item, base[key])) else {}
@@ -173,7 +173,7 @@ def _is_extracted(reference: Json) -> bool:
     return re.search(r"-flotil-values(?:-\d+)?\Z", reference["name"]) is not None
 
 
-def _with_values_files(sources: Mapping[str, Json], stem: str) -> Mapping[str, Json]:
+def _with_values_files(sources: Mapping[str, Json], stem: str) -> dict[str, Json]:
     """Move values to a file for all clusters and a file for each, unless that changes them.
 
     A file loses to `valuesFrom`, is looked up in a fetched source, and types variables otherwise.
@@ -187,14 +187,17 @@ def _with_values_files(sources: Mapping[str, Json], stem: str) -> Mapping[str, J
         or any(source.keys() & {"git", "oci"} for source in sources.values())
         or "${" in dump_yaml(values.values())
     ):
-        return sources
+        return dict(sources)
     common, result = _common_values(list(values.values())), dict(sources)
     for same in group_by(values, lambda name: difference(values[name], common)):
         own = difference(values[same[0]], common)
         layers = ((f"{stem}.yaml", common), (f"{stem}/{to_name(same[0]) or 'cluster'}.yaml", own))
         files = [NewFile(name, dump_yaml([each]).encode()) for name, each in layers if each]
         for name in same:
-            moved = {"valuesFiles": [*(charts[name].get("valuesFiles") or ()), *files], "values": {}}
+            moved = {
+                "valuesFiles": [*(charts[name].get("valuesFiles") or ()), *files],
+                "values": {},
+            }
             result[name] = sources[name] | {"helm": charts[name] | moved}
     return result
 

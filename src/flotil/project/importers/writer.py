@@ -75,7 +75,7 @@ def _bundle_files(bundle: FoldedBundle, path: str, out: Path) -> dict[str, bytes
 
 
 def refuse_inside_source(apps: Sequence[App], out: Path) -> None:
-    for app, source in ((app, each) for app in apps for each in app.spec["sources"]):
+    for app, source in ((one, each) for one in apps for each in one.spec["sources"]):
         generated = source.get("kustomize") if dig(source, "build", "generate") else None
         for path in (source.get("path"), dig(source, "helm", "chart"), generated):
             if isinstance(path, Path) and out.resolve().is_relative_to(path.resolve()):
