@@ -85,6 +85,9 @@ class HelmSpec(Spec, frozen=True, kw_only=True):
     skip_crds: Annotated[bool, doc("Leaves out the files in crds/ folders.")] = msgspec.field(
         default=False, name="skipCRDs"
     )
+    upgrade_crds: Annotated[
+        bool, doc("With false, what is in crds/ folders is created and never updated, as in Helm.")
+    ] = msgspec.field(default=True, name="upgradeCRDs")
     values_files: ValuesFiles = ()
     values_from: ValuesFromList = ()
     values: Values = {}

@@ -21,8 +21,8 @@ from flotil.engine.render.cluster_sources import ClusterSources
 from flotil.engine.render.overrides import apply_overrides
 from flotil.engine.render.release_state import read_generated, read_installed
 from flotil.engine.render.revision import named, revision_of
-from flotil.engine.render.secret_variables import render_with_secrets
 from flotil.engine.render.substitution import UnsetVariablesError, missing_error
+from flotil.engine.render.vars_from import render_with_read
 from flotil.errors import InputError, Suggestion
 from flotil.manifests import Manifest, ObjectRef, annotations_of, labels_of
 from flotil.manifests.variables import OPT_OUT, Substitution, opts_out
@@ -31,8 +31,6 @@ from flotil.sources.loader import Loader
 from flotil.sources.model import (
     LoadResult,
     Omissions,
-    ReleaseId,
-    ReleaseState,
     RenderTarget,
     SourceRevision,
 )
@@ -149,37 +147,8 @@ class Renderer:
         if not self._spec.substitute:
             raise self._unused("varsFrom")
         read = await self._loader.variables(self._spec.vars_from, target)
-        given = {**self._spec.vars, **target.vars}
-        values = {name: text for name, text in read.values.items() if name not in given}
-        if in_source := sorted(self._sources.variables & values.keys()):
-            raise InputError(
-                f"a source of bundle {self._bundle.name} uses {in_source[0]}, which varsFrom sets",
-                remedy="Sources are fetched before a cluster is read. Set it in `vars`.",
-            )
-        if self._spec.substitute == "text":  # A line break would end the YAML scalar.
-            values = {name: text.replace("\n", "") for name, text in values.items()}
-        states: dict[ReleaseId, ReleaseState] = {}
-        is_first = True
-
-        async def first_state(release: ReleaseId, inputs: str) -> ReleaseState:
-            # The render with other secret values must not count as a change of the release.
-            if is_first or release not in states:
-                assert target.release
-                states[release] = await target.release(release, inputs)
-            return states[release]
-
-        async def render(variables: Mapping[str, str]) -> Rendered:
-            nonlocal is_first
-            release = first_state if target.release else None
-            found = await self._render(replace(target, vars=variables, release=release))
-            is_first = False
-            return found
-
-        rendered = await render_with_secrets(render, values | given, read.secret & values.keys())
-        return replace(
-            rendered,
-            sources=tuple(dict.fromkeys((*rendered.sources, *read.revisions))),
-            variables=rendered.variables - values.keys(),
+        return await render_with_read(
+            self._render, self._spec, target, read, self._sources.variables
         )
 
     def _unused(self, field: str) -> InputError:

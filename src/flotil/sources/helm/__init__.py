@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from flotil.errors import InputError
-from flotil.manifests import Manifest, ObjectRef, dump_yaml, kinds
+from flotil.manifests import Manifest, ObjectRef, annotations_of, dump_yaml, kinds
 from flotil.sources.ciphertext import check_decrypted
 from flotil.sources.concurrency import IdentityKey, run_in_thread
 from flotil.sources.content import SourceTree
@@ -33,6 +33,7 @@ from flotil.sources.helm.values import (
 from flotil.sources.kustomize.edits import fields_of
 from flotil.sources.model import EmptyInput, LoadResult, ReleaseId, ReleaseState, SourceRevision
 from flotil.sources.session import ClusterRequiredError, SourceContext
+from flotil.spec.annotations import PREFIX
 from flotil.spec.base import SUBDOMAIN
 from flotil.spec.helm import MAX_RELEASE_NAME, HelmSpec
 from flotil.util.derivation import scalars
@@ -118,7 +119,7 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
         if not (result.manifests or result.withheld):
             warnings.append(problem := f"{chart.label}: the chart renders no objects")
             empty += (EmptyInput.whole(problem),)
-        placed = partial(_in_release, name.key, spec.namespace)
+        placed = partial(_in_release, name.key, spec)
         manifests = with_values(result.manifests, kept.fields, kept.values)
         secrets = await secret_values(result, values, context)
         secrets |= mark_generated(given, kept.values.values())
@@ -146,14 +147,21 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
 
     objects = len(result.manifests), *map(IdentityKey, result.withheld)
     key = "helm loaded", renders, objects, revisions, frozenset(values.secrets), tuple(values.blank)
-    settings = kept.key, spec.namespace, repr(steps)
+    settings = kept.key, spec.namespace, spec.upgrade_crds, repr(steps)
     return await context.once((*key, *settings), load, bypass=result.looked_up)
 
 
-def _in_release(key: str, namespace: str | None, manifest: Manifest) -> Manifest:
+def _in_release(key: str, spec: HelmSpec, manifest: Manifest) -> Manifest:
     """Name the object's release. The engine takes a namespace off what is cluster-scoped."""
     body, ref = manifest.body, ObjectRef.of(manifest.body)
-    if namespace and not ref.namespace and ref.group_kind not in kinds.CLUSTER_SCOPED:
+    if manifest.origin.from_crds and not spec.upgrade_crds:
+        marks = {f"{PREFIX}policy": "immutable", **annotations_of(body["metadata"])}
+        body = {**body, "metadata": {**body["metadata"], "annotations": marks}}
+    if (
+        (namespace := spec.namespace)
+        and not ref.namespace
+        and ref.group_kind not in kinds.CLUSTER_SCOPED
+    ):
         body = {**body, "metadata": {**body["metadata"], "namespace": namespace}}
     return Manifest(body, replace(manifest.origin, release=key))
 

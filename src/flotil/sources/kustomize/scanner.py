@@ -28,7 +28,7 @@ _CHARTS = {"helmcharts", "helmchartinflationgenerator"}
 FILE_FIELDS = _PATHS | _BASES | PLUGINS | {"valuesfile", "additionalvaluesfiles"}
 _FREE_FORM = {"annotations", "commonannotations", "labels", "commonlabels", "pairs", "fieldspecs"}
 _FREE_FORM |= {"valuesinline"}
-_REMOTE = re.compile(r"[a-z][-+.a-z0-9]*:|github\.com[/:]|[a-z][-a-z0-9]*@", re.IGNORECASE)
+REMOTE = re.compile(r"[a-z][-+.a-z0-9]*:|github\.com[/:]|[a-z][-a-z0-9]*@", re.IGNORECASE)
 _URL = re.compile(r"(?:[^=\n]*=)?https?:", re.IGNORECASE)
 
 
@@ -74,6 +74,7 @@ class Scanner:
         """The kustomizations that can give no object, and do not say so with an empty list."""
         self.chart_homes: list[Path] = []
         """The folders in which `helmCharts` are looked for before they are pulled."""
+        self.names_urls = False
         self.partial = False
         """Whether a remote base or file was skipped."""
 
@@ -128,7 +129,7 @@ class Scanner:
 
     def _local(self, text: str, folder: Path, name: str) -> Path | None:
         """Locate a base or resource. Return None if it is remote and that is allowed."""
-        if _REMOTE.match(text):
+        if REMOTE.match(text):
             if self.offline:
                 raise _no_remotes(name)
             self.partial = True
@@ -136,7 +137,7 @@ class Scanner:
                 return None
         path = Path(os.path.normpath(folder / text))
         inside = "\0" not in text and self._is_inside(path)
-        if self._tree.confined and (_REMOTE.match(text) or text.startswith("/") or not inside):
+        if self._tree.confined and (REMOTE.match(text) or text.startswith("/") or not inside):
             raise InputError(f"{name}: the path {printable(text)} leaves the source")
         self._refuse_placeholder(path)
         return path
@@ -193,8 +194,10 @@ class Scanner:
         return "\0" not in str(path) and Path(os.path.realpath(path)).is_relative_to(self._root)
 
     def _refuse_url(self, key: str, text: str, name: str) -> None:
-        if self.offline and key in _PATHS and _URL.match(text):
-            raise _no_remotes(name)
+        if key in _PATHS and _URL.match(text):
+            self.names_urls = True
+            if self.offline:
+                raise _no_remotes(name)
 
     def name(self, path: Path) -> str:
         if not self._tree.confined:
