@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 
 from flotil.engine.inventory.entries import InventoryEntry
 from flotil.engine.inventory.lock import InventoryLock
@@ -20,6 +21,7 @@ from flotil.engine.request import Request, Verb
 from flotil.engine.wait.tracker import ObjectTracker
 from flotil.errors import InputError, RunOption
 from flotil.manifests import ObjectRef
+from flotil.spec import BundleSpec
 
 
 class RunContext:
@@ -87,10 +89,23 @@ class RunContext:
 
     def use(self, rendered: Rendered) -> None:
         """Set the manifests to apply, and start masking their secrets."""
+        if rendered.spec:
+            self._use_stored_spec(rendered.spec, is_rollback=bool(rendered.rollback))
         self.rendered = rendered
         self.masker.add(rendered.secrets)
         for warning in rendered.warnings:
             self.report.warn(warning)
+
+    def _use_stored_spec(self, spec: BundleSpec, *, is_rollback: bool) -> None:
+        """Go by a stored revision's settings. A rollback adopts nothing and deletes no data."""
+        self.spec, options = spec, self.request.options.with_defaults(spec)
+        if is_rollback:
+            self.previous_owners = frozenset()
+            options = replace(
+                options, adopt=False, adopt_from=(), prune_first=(), delete_data=False
+            )
+        self.deadline += (options.timeout or 0) - self.timeout
+        self.options = options
 
     async def for_context(self, context: str | None) -> "RunContext":
         """Return this run as it acts on another kubeconfig context, under one lock and deadline."""

@@ -6,8 +6,13 @@ The phases themselves (hooks, apply, wait and prune) are in `phases.py`.
 import asyncio
 import contextlib
 import sys
+from collections.abc import AsyncIterator
 
 from flotil.engine.changeset import ChangeSet
+from flotil.engine.deadline import errors_of
+from flotil.engine.history.describe import fingerprint_of
+from flotil.engine.history.failures import record_run_failure
+from flotil.engine.history.recorder import HistoryRecorder
 from flotil.engine.hooks.store import PENDING_HOOKS_KEY, HookStore, write_hook_store
 from flotil.engine.inventory.attempts import UNFINISHED
 from flotil.engine.inventory.entries import differ
@@ -15,11 +20,11 @@ from flotil.engine.inventory.intent import intended_entries, intended_header, in
 from flotil.engine.inventory.late_writes import record_late_writes
 from flotil.engine.inventory.lock import InventoryLock
 from flotil.engine.inventory.outcome import RevisionRecorder
-from flotil.engine.model.errors import DeadlineError, InventoryError, LockError
+from flotil.engine.model.errors import ApplyError, DeadlineError, InventoryError, LockError
 from flotil.engine.phases import PhaseRunner
 from flotil.engine.planner import as_plan
 from flotil.engine.prune.verify_removed import DESTROYING, search_area
-from flotil.errors import ClusterError, InputError, RunOption
+from flotil.errors import ClusterError, FlotilError, InputError, RunOption
 from flotil.kube import NAMESPACES, ApiError, ContendedError
 from flotil.manifests import Json, kinds
 
@@ -41,6 +46,7 @@ class Executor:
         )
         self._outcome = RevisionRecorder(change_set, self._entries, self._phases)
         self._pruner = self._phases.pruner
+        self._history = HistoryRecorder(change_set)
 
     async def execute(self) -> None:
         """Raise ContendedError, before any object is written, if the plan is out of date."""
@@ -57,10 +63,32 @@ class Executor:
         if change_set.refusals:
             for refusal in change_set.refusals:
                 run.report.failed(refusal)
+            if all(map(self._is_rejection, change_set.refusals)):
+                await record_run_failure(run, run.report.errors, fingerprint_of(change_set))
         elif change_set.writes or self._stored.lock or self._inventory_has_changed():
             await self._execute_locked()
         else:
-            await self._execute_unlocked()
+            async with self._recording_failure():
+                await self._execute_unlocked()
+
+    def _is_rejection(self, error: FlotilError) -> bool:
+        """Whether the server refused an object, as opposed to a guard refusing the plan."""
+        return isinstance(error, ApplyError) and error.ref.group_kind != kinds.CRD
+
+    @contextlib.asynccontextmanager
+    async def _recording_failure(self, since: int = 0) -> AsyncIterator[None]:
+        """Record what fails in a block that runs without the lock, unless a record has it."""
+        run, raised = self._run, None
+        lock = run.lock
+        try:
+            yield
+        except ClusterError as error:
+            raised = error
+        if run.lock is lock and not since and (errors := errors_of(run, raised)):
+            # What is only slow to go says nothing against the revision that pruned it.
+            await record_run_failure(run, errors, "" if lock else fingerprint_of(self._change_set))
+        if raised:
+            raise raised
 
     async def _execute_locked(self) -> None:
         run = self._run
@@ -70,7 +98,9 @@ class Executor:
             async with run.in_time():
                 async with lock.held():
                     await self._store_auxiliary_records(final=False)
+                    await self._history.start(self._save_header_later)
                     await self._phases.run()
+                    await self._history.finish(remove=self._is_emptied())
                 if (namespace := self._pruner.inventory_namespace) and run.report.errors:
                     run.report.skipped(namespace.ref, "nothing is deleted after a failure")
                 elif namespace:
@@ -78,11 +108,25 @@ class Executor:
             finished = True
         finally:
             await self._unlock(lock, finished)
-        async with run.in_time():
+        async with self._recording_failure(since=len(run.report.errors)), run.in_time():
             await self._pruner.await_deletions()
+
+    async def _confirm(self) -> None:
+        """Record that an apply which failed or was not awaited has turned out well."""
+        lock = await self._take_lock()
+        finished = False
+        try:
+            async with self._run.in_time(), lock.held():
+                await self._history.start(self._save_header_later)
+                await self._history.finish(remove=False)
+            finished = True
+        finally:
+            await self._unlock(lock, finished)
 
     async def _take_lock(self) -> InventoryLock:
         run = self._run
+        async with run.in_time():
+            await self._history.begin()
         self._outcome.begin()
         lock = InventoryLock(run.cluster, run.store, self._stored, self._entries, self._header())
         try:
@@ -153,12 +197,16 @@ class Executor:
                     run.report.failed(error)
                     remove = False
                 self._outcome.end(None if finished else interruption)
+                await self._history.end(None if finished else interruption, remove=remove)
                 lock.header = self._header()
                 try:
                     await lock.release(remove=remove)
                 except LockError:
                     await record_late_writes(self._change_set, self._entries, lock.header)
                     raise
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CLEANUP_SECONDS):
+                    await self._history.prune()
         except (ClusterError, TimeoutError) as error:
             if lock.webhook_error:
                 run.report.failed(lock.webhook_error)
@@ -174,19 +222,24 @@ class Executor:
     async def _execute_unlocked(self) -> None:
         """Wait for readiness without the lock, because the plan has nothing to write."""
         run, header = self._run, self._stored.header
+        confirms = False
         try:
             async with run.in_time():
                 await self._phases.run()
                 if group_inventory := self._change_set.snapshot.group_inventory:
                     await group_inventory.write_status(self._entries, only_new_health=True)
             # What an earlier apply gave up waiting for may have become ready since.
-            if UNFINISHED in header and not run.report.errors:
+            confirms = not run.report.errors and self._history.is_unconfirmed
+            if UNFINISHED in header and not (run.report.errors or confirms):
                 self._outcome.end(None)
                 header = self._header()
         finally:
             # A Job that an earlier run started may have failed meanwhile.
-            if header != self._stored.header or differ(self._stored.entries, self._entries):
-                with contextlib.suppress(ContendedError):
+            is_new = header != self._stored.header or differ(self._stored.entries, self._entries)
+            with contextlib.suppress(ContendedError):
+                if confirms:
+                    await self._confirm()
+                elif is_new:
                     await run.store.write(self._stored, self._entries, header, None)
 
     def _inventory_has_changed(self) -> bool:
@@ -210,11 +263,23 @@ class Executor:
 
     def _header(self) -> Json:
         header = intended_header(self._change_set, self._entries, self._hooks)
+        header = self._history.update_header(header)
         return self._outcome.update_header(header | {DESTROYING: search_area(self._change_set)})
+
+    def _is_emptied(self) -> bool:
+        """Whether a destroy or release has left nothing but the inventory and its Namespace."""
+        namespace = self._pruner.inventory_namespace
+        left = self._entries.keys() - {namespace and namespace.ref}
+        return self._run.verb.removes and not left and not self._run.report.errors
 
     def _is_destroyed(self) -> bool:
         """Whether a destroy or release has emptied the inventory without an error."""
         return self._run.verb.removes and not self._entries and not self._run.report.errors
+
+    def _save_header_later(self) -> None:
+        assert self._run.lock is not None
+        self._run.lock.header = self._header()
+        self._run.lock.save_later()
 
     def _save_header_soon(self) -> None:
         assert self._run.lock is not None

@@ -16,6 +16,8 @@ from typing import Self
 from flotil.engine.context import RunContext
 from flotil.engine.inventory.record import Inventory
 from flotil.engine.inventory.store import (
+    HISTORY_KEY_ROLE,
+    HISTORY_ROLE,
     PART_OF_INVENTORY,
     PROJECT_LABEL,
     ROLE,
@@ -390,6 +392,8 @@ class DeleteGate:
     def _belongs_to_others(self, node: GraphNode, found: _Cascade) -> bool:
         """Whether the object is someone else's, and not only a dependent of what is deleted."""
         bundle_id, labels = self._bundle, labels_of(node.meta)
+        if labels.get(ROLE) in (HISTORY_ROLE, HISTORY_KEY_ROLE):
+            return False  # Stored manifests go by their inventory, and keys are put aside.
         if bundle_id and ROLE in labels:
             inventory = bundle_id.namespace, bundle_id.inventory
             is_parent = (node.ref.namespace, node.ref.name) == inventory

@@ -9,35 +9,26 @@ import asyncio
 import contextlib
 from dataclasses import replace
 
-from flotil.engine.apply.applier import NEEDS
 from flotil.engine.changeset import ChangeSet
 from flotil.engine.context import RunContext
+from flotil.engine.deadline import report_timeout
 from flotil.engine.executor import Executor
+from flotil.engine.history.failures import record_run_failure
 from flotil.engine.inventory.lookup import warn_of_same_name
 from flotil.engine.inventory.record import Inventory
 from flotil.engine.masking.plans import with_digest_key
 from flotil.engine.model.errors import (
-    ApplyError,
-    BundleError,
     DeadlineError,
     DriverError,
-    LockError,
-    SkipError,
-    WaitTimeoutError,
 )
 from flotil.engine.model.plan import Plan
 from flotil.engine.model.result import (
-    Actuation,
-    ObjectStatus,
-    Reconcile,
     Result,
     RunError,
-    Strategy,
 )
 from flotil.engine.ownership.siblings import drives_alike
 from flotil.engine.planner import as_plan, plan_changes
 from flotil.engine.prune import retain_finalizer
-from flotil.engine.prune.removals import removal_error
 from flotil.engine.request import Request, Verb
 from flotil.engine.snapshot import read_inventory_namespace, read_snapshot
 from flotil.engine.upcoming import Upcoming
@@ -54,15 +45,21 @@ async def execute(run: RunContext) -> Result:
                 raise run.refusals[0]
             await _check_request(run)
             while True:
-                async with run.in_time():
-                    change_set = await _plan(run)
+                try:
+                    async with run.in_time():
+                        change_set = await _plan(run)
+                except ClusterError as error:
+                    # A cluster that let the deadline pass would not take a record either.
+                    if not isinstance(error, DeadlineError):
+                        await record_run_failure(run, [error])
+                    raise
                 try:
                     await Executor(change_set).execute()
                 except ContendedError:
                     continue  # Another run wrote the inventory first, so plan again.
                 break
     except DeadlineError as error:
-        _report_timeout(run, error)
+        report_timeout(run, error)
     except ClusterError as error:
         run.report.failed(error)
     result = run.report.result()
@@ -186,39 +183,3 @@ def _driver_refusal(run: RunContext, inventory: Inventory) -> DriverError | None
         through = f"Pass that fleet with {flag}, and narrow the run with --context"
     remedy = Suggestion(f"{through}. To drive it this way from now on, pass --take-over.")
     return DriverError(run.cluster, _driven_by(run, inventory), remedy=remedy)
-
-
-def _report_timeout(run: RunContext, deadline: DeadlineError) -> None:
-    """Replace a general timeout with an error for each object that was still being awaited."""
-    before = len(run.report.errors)
-    if run.queued_behind:
-        message = (
-            f"timed out waiting for the lock of bundle {run.bundle_id}, held by {run.queued_behind}"
-        )
-        run.report.failed(
-            LockError(run.cluster, message, remedy=deadline.suggestions, retryable=True)
-        )
-    for cluster_run in run.cluster_runs:
-        for status in list(cluster_run.report.statuses.values()):
-            if status.reconcile is not Reconcile.PENDING:
-                continue
-            if error := _timeout_error(cluster_run, status):
-                cluster_run.report.failed(error)
-            elif status.strategy is Strategy.DELETE:
-                cluster_run.report.skipped(status.ref, "nothing is deleted after a failure")
-    if len(run.report.errors) == before:
-        run.report.failed(deadline)
-
-
-def _timeout_error(run: RunContext, status: ObjectStatus) -> BundleError | None:
-    ref, message = status.ref, status.message
-    if status.actuation is Actuation.SUCCEEDED:
-        detail = message or "its state was not seen"
-        return WaitTimeoutError(run.cluster, ref, detail, retryable=True)
-    if message.startswith(NEEDS):
-        return SkipError(run.cluster, ref, message, retryable=True)
-    if not message:
-        return None
-    if status.strategy is Strategy.APPLY:
-        return ApplyError(run.cluster, ref, f"timed out: {message}", retryable=True)
-    return removal_error(run, ref, f"timed out: {message}")

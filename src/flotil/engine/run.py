@@ -16,7 +16,8 @@ from flotil.engine.depends_on import (
     render_with_dependencies,
     render_with_exports,
 )
-from flotil.engine.history.reader import records_of
+from flotil.engine.history.failures import record_later_failure
+from flotil.engine.history.reader import read_stored, records_of
 from flotil.engine.history.records import HistoryRecord
 from flotil.engine.history.rollback import render_rollback
 from flotil.engine.inventory.entries import Entries
@@ -24,7 +25,6 @@ from flotil.engine.inventory.record import Inventory
 from flotil.engine.masking.plans import fingerprint_of
 from flotil.engine.model.bundle import Bundle
 from flotil.engine.model.cluster import Cluster
-from flotil.engine.model.errors import RollbackError
 from flotil.engine.model.events import Event
 from flotil.engine.model.plan import Plan
 from flotil.engine.model.rendered import Rendered
@@ -122,7 +122,7 @@ class Run:
     def with_new_deadline(self) -> "Run":
         """Return a run of the same request with a new deadline, which masks the same secrets."""
         other = Run(self.request, self._context.connection)
-        other._context.store = self._context.store
+        other._context.store, other._context.spec = self._context.store, self._context.spec
         other._context.masker.update(self._context.masker)
         return other
 
@@ -219,13 +219,16 @@ class Run:
 
         `digest` is the record's as the caller remembers it. Other content is then refused.
         """
-        raise RollbackError(self._context.cluster, f"number {number} has no stored manifests")
+        async with self.deadline("reading the stored manifests"):
+            return await read_stored(self._context, number, digest)
 
-    async def record_failure(self, *errors: FlotilError) -> None:
+    async def record_failure(self, *errors: FlotilError, revision: str = "") -> None:
         """Record a failure that came outside `execute`, if the bundle has an inventory.
 
-        After a SoakError, CheckError or WaitError, the revision on the cluster is no longer good.
+        After a SoakError, CheckError or WaitError, the revision on the cluster is no longer good,
+        unless `revision` is given and the cluster has another by now.
         """
+        await record_later_failure(self._context, errors, revision)
 
     async def read_exports(self, exports: Sequence[Export]) -> dict[str, Any]:
         async with self.deadline():

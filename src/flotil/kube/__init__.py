@@ -3,7 +3,7 @@
 aiohttp is slow to import, so it is imported only when the first `Client` is created.
 """
 
-from flotil.kube.access_review import is_allowed
+from flotil.kube.access_review import current_user, is_allowed
 from flotil.kube.client import Client
 from flotil.kube.config import Config, ExecPlugin, OidcProvider
 from flotil.kube.discovery import Discovery
@@ -57,6 +57,7 @@ __all__ = [
     "UnreachableError",
     "WatchEvent",
     "context_names",
+    "current_user",
     "decode_payload",
     "delete_record",
     "is_allowed",

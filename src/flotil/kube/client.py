@@ -5,6 +5,7 @@ The client logs nothing: it passes the server's warnings to the request's `warn`
 server's errors and warnings about a write to a Secret are withheld.
 """
 
+import asyncio
 import builtins
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -21,6 +22,14 @@ from flotil.kube.watch import Collection, Listing, WatchEvent
 from flotil.manifests import Json, maps
 
 Warn: TypeAlias = Callable[[str], None] | None
+
+
+class Identity:
+    """The user that a connection acts as, which `current_user` asks the server for once."""
+
+    def __init__(self) -> None:
+        self.user: str | None = None
+        self.asking = asyncio.Lock()
 
 
 class Client:
@@ -47,6 +56,7 @@ class Client:
         self.name = config.name
         self.namespace = config.namespace
         self.concurrency = concurrency
+        self.identity = Identity()
         self.upcoming: Sequence[Resource] = ()
         """For a preview, the resources that count as served although their CRDs are yet to come."""
         self._timeouts = timeouts or Timeouts()

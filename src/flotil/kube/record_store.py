@@ -245,12 +245,18 @@ def shards_of(header: Json) -> list[str]:
     return shards
 
 
-def decode_payload(payload: bytes) -> Any:
+def is_too_large(plain: bytes, scale: int = 1) -> bool:
+    """Whether `decode_payload` would refuse this JSON, if given `scale` times its usual limits."""
+    # A map or list takes far more memory than its text.
+    containers = plain.count(b"{") + plain.count(b"[")
+    return len(plain) > _MAX_PAYLOAD_BYTES * scale or containers > _MAX_CONTAINERS * scale
+
+
+def decode_payload(payload: bytes, scale: int = 1) -> Any:
     """Decode gzipped JSON. Raises ValueError, or gzip's errors, if it is damaged or too large."""
     with gzip.GzipFile(fileobj=io.BytesIO(payload)) as file:
-        plain = file.read(_MAX_PAYLOAD_BYTES + 1)
-    # A map or list takes far more memory than its text.
-    if len(plain) > _MAX_PAYLOAD_BYTES or plain.count(b"{") + plain.count(b"[") > _MAX_CONTAINERS:
+        plain = file.read(_MAX_PAYLOAD_BYTES * scale + 1)
+    if is_too_large(plain, scale):
         raise ValueError("too large")
     return _decode_json(plain)
 

@@ -18,7 +18,8 @@ HISTORY = "history"
 
 HistoryAction: TypeAlias = Literal["apply", "repair", "rollback", "destroy", "release", "baseline"]
 HistoryOutcome: TypeAlias = Literal["succeeded", "failed", "running", "interrupted"]
-_Namespace: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[-a-z0-9]{0,63}\Z")]
+Rejection: TypeAlias = Literal["", "check", "soak", "rollback"]
+_Namespace: TypeAlias = Annotated[str, msgspec.Meta(pattern=r"\A[-a-z0-9]{1,63}\Z")]
 
 
 class RecordedError(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -68,13 +69,13 @@ class HistoryRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """False if the run did not wait for its objects to be ready."""
     good: bool = False
     """Whether it succeeded, and has not since failed a check or soak or been rolled back from."""
-    rejected: Literal["", "check", "soak", "rollback"] = ""
+    rejected: Rejection = ""
     """Why its content is no longer good: it failed a check or soak, or was rolled back from."""
     content: int = 0
     """The number of the first record with these very manifests, or 0 if it had none."""
     fingerprint: str = ""
     """A digest of its objects as they were applied, without their secret values."""
-    digest: str = ""
+    digest: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]*\Z")] = ""
     """The salted digest of its stored manifests, while they are stored."""
     unstored: str = ""
     """Why its manifests could not be stored, if they could not."""
@@ -91,6 +92,8 @@ class History(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, ren
     format: int
     records: tuple[HistoryRecord, ...] = ()
     """Oldest first."""
+    limit: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """The `revisionHistoryLimit` of the last apply."""
     secrets: bool = False
     """Whether Secrets with stored manifests may exist."""
     keys: dict[_Namespace, int] = {}

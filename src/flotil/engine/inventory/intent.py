@@ -68,7 +68,7 @@ def intended_header(change_set: ChangeSet, entries: Entries, stored_hooks: HookS
         header |= {
             record.DELETION_GROUPS: record.as_json(run.spec.deletion_groups),
             "ignored": [list(ref) for ref in sorted(change_set.ignored)] or None,
-            "member": run.request.member,
+            "member": header.get("member") if run.rendered.rollback else run.request.member,
             record.PROJECT: _project(change_set),
             record.DELETION_POLICY: change_set.deletion_policy,
             record.EXPORTS: record.as_json(run.spec.exports) or None,

@@ -35,6 +35,7 @@ class InventoryLock(RecordLock[Inventory]):
         self.webhook_error: InventoryError | None = None
         """The error of the last write, if it failed because a webhook is down."""
         self._save_requested = asyncio.Event()
+        self._is_changed = False
 
     async def acquire(self) -> None:
         """Take the lock and record intent in one write, or raise ContendedError."""
@@ -44,6 +45,10 @@ class InventoryLock(RecordLock[Inventory]):
     def save_soon(self) -> None:
         """Have the working copy stored in the background, with an early renewal."""
         self._save_requested.set()
+
+    def save_later(self) -> None:
+        """Have the working copy stored by the next renewal, which costs no request of its own."""
+        self._is_changed = True
 
     async def release(self, *, remove: bool = False) -> None:
         """Store the working copy and free the lock, or delete the inventory.
@@ -70,7 +75,8 @@ class InventoryLock(RecordLock[Inventory]):
             # `asyncio.wait_for` would swallow a cancellation that comes as the event is set.
             async with asyncio.timeout(0 if self.webhook_error else lock.RENEW):
                 await self._save_requested.wait()
-        write = self._write if self._save_requested.is_set() else self._store.set_lock
+        is_changed, self._is_changed = self._is_changed or self._save_requested.is_set(), False
+        write = self._write if is_changed else self._store.set_lock
         self._save_requested.clear()
         await self._succeeds(self.update(write))
 

@@ -20,6 +20,8 @@ from flotil.manifests.selectors import is_label_value
 FORMAT = 1
 ROLE = "flotil.dev/inventory"
 PART_OF_INVENTORY = "flotil.dev/inventory-of"
+HISTORY_ROLE = "history"
+HISTORY_KEY_ROLE = "history-key"
 SUMMARY = "flotil.dev/summary"
 KINDS = "applyset.kubernetes.io/contains-group-kinds"
 NAMESPACES = "applyset.kubernetes.io/additional-namespaces"

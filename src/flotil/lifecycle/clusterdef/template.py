@@ -65,6 +65,7 @@ class ClusterTemplate:
             sources=tuple(with_template_file(each, file) for each in ctx.spec.sources),
             decryption=ctx.spec.decryption,
             substitute="text",
+            revision_history_limit=0,  # A ClusterDef is never rolled back.
         )
         self._ctx, self._namespace, self._loader = ctx, namespace, loader
         self._bundle = Bundle._build((), definition.bundle, namespace, {}, spec, definition.folder)
