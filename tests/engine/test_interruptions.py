@@ -15,7 +15,7 @@ from flotil import events
 from flotil.kube import lock
 from tests.support import objects as o
 from tests.support.harness import codes, eventually, failure, when
-from tests.support.relay import hang_up, is_write
+from tests.support.relay import hang_up, is_object_write, is_write
 
 KEEP, X = o.config_map("keep"), o.config_map("x")
 STUCK = o.job("stuck", simulate="ignore")
@@ -68,7 +68,7 @@ async def test_intent_is_stored_before_any_object_is_written(app, kube, relay):
     recorded = {}
 
     async def intercept(request, forward):
-        if is_write(request) and "flotil-" not in request.path:
+        if is_object_write(request):
             name = request.path.rpartition("/")[2]
             entries = (await app.stored()).entries
             recorded[name] = [entry.uid for ref, entry in entries.items() if ref.name == name]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import json
+import re
 import subprocess
 import uuid
 from pathlib import Path
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import flotil
+from flotil.engine import records_of
 from flotil.engine.inventory.store import InventoryStore
 from flotil.engine.ownership.owner_labels import BundleId
 from flotil.kube import ApiError
@@ -169,7 +171,9 @@ class Requests:
 
     @property
     def object_writes(self):
-        return [write for write in self.writes if "configmaps/flotil-" not in write]
+        """The writes other than those to the inventory and its history."""
+        own = r"configmaps/flotil-|secrets/flotil-.*-(history|key)\b|selfsubjectreviews"
+        return [write for write in self.writes if not re.search(own, write)]
 
     @staticmethod
     def _describe(event):
@@ -218,6 +222,9 @@ class App:
 
     async def stored(self):
         return await InventoryStore(self.kube.client, self.id).read()
+
+    async def history(self):
+        return records_of(await self.stored())
 
     async def listed(self):
         return {ref.name for ref in (await self.stored()).entries}

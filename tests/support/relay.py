@@ -59,7 +59,8 @@ def hang_up(request):
 
 
 def is_write(request):
-    return request.method != "GET" and "dryRun" not in request.query
+    asks = request.method == "GET" or request.path.endswith("/selfsubjectreviews")
+    return not asks and "dryRun" not in request.query
 
 
 @contextlib.asynccontextmanager
@@ -80,3 +81,9 @@ async def relayed(sandbox):
                 yield relay
         finally:
             await runner.cleanup()
+
+
+def is_object_write(request):
+    """Whether it writes one of a bundle's objects, and not one of flotil's own records."""
+    is_record = "flotil-" in request.path or request.query.get("fieldManager") == "flotil"
+    return is_write(request) and not is_record

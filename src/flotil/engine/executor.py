@@ -24,6 +24,7 @@ from flotil.engine.model.errors import ApplyError, DeadlineError, InventoryError
 from flotil.engine.phases import PhaseRunner
 from flotil.engine.planner import as_plan
 from flotil.engine.prune.verify_removed import DESTROYING, search_area
+from flotil.engine.render.revision import with_commit
 from flotil.errors import ClusterError, FlotilError, InputError, RunOption
 from flotil.kube import NAMESPACES, ApiError, ContendedError
 from flotil.manifests import Json, kinds
@@ -126,6 +127,7 @@ class Executor:
     async def _take_lock(self) -> InventoryLock:
         run = self._run
         async with run.in_time():
+            run.rendered = await with_commit(run.rendered)
             await self._history.begin()
         self._outcome.begin()
         lock = InventoryLock(run.cluster, run.store, self._stored, self._entries, self._header())
@@ -231,6 +233,7 @@ class Executor:
             # What an earlier apply gave up waiting for may have become ready since.
             confirms = not run.report.errors and self._history.is_unconfirmed
             if UNFINISHED in header and not (run.report.errors or confirms):
+                run.rendered = await with_commit(run.rendered)
                 self._outcome.end(None)
                 header = self._header()
         finally:

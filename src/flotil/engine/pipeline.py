@@ -29,6 +29,7 @@ from flotil.engine.model.result import (
 from flotil.engine.ownership.siblings import drives_alike
 from flotil.engine.planner import as_plan, plan_changes
 from flotil.engine.prune import retain_finalizer
+from flotil.engine.render.revision import with_commit
 from flotil.engine.request import Request, Verb
 from flotil.engine.snapshot import read_inventory_namespace, read_snapshot
 from flotil.engine.upcoming import Upcoming
@@ -93,7 +94,7 @@ async def preview(run: RunContext, upcoming: Upcoming | None = None) -> Plan:
         if upcoming:
             upcoming.drop_premature_errors(change_set)
             change_set.reviewed = None
-        plan = as_plan(change_set)
+        plan = as_plan(await _with_commit(change_set))
         return await with_digest_key(run, replace(plan, errors=(*run.refusals, *plan.errors)))
 
 
@@ -115,12 +116,20 @@ async def _plan(run: RunContext) -> ChangeSet:
         if refusal := _driver_refusal(run, snapshot.inventory):
             raise refusal
         if run.verb.removes or not (snapshot.inventory_namespace and snapshot.lacks_namespace):
-            return await plan_changes(run, snapshot, check_creations=False)
+            return await _with_commit(await plan_changes(run, snapshot, check_creations=False))
         run.phase = f"waiting for the namespace {run.bundle_id.namespace} to finish terminating"
         run.report.progress(run.phase)
         await retain_finalizer.remove_all_in(run, run.bundle_id.namespace)
         while "deletionTimestamp" in (await read_inventory_namespace(run) or {}):
             await asyncio.sleep(0.5)
+
+
+async def _with_commit(change_set: ChangeSet) -> ChangeSet:
+    """Find the commit of local paths, unless the plan has nothing to say about it."""
+    run, steps = change_set.run, change_set.steps.values()
+    if change_set.writes or change_set.refusals or any(step.error for step in steps):
+        run.rendered = await with_commit(run.rendered)
+    return change_set
 
 
 async def _read_when_unlocked(run: RunContext) -> Inventory:

@@ -118,6 +118,8 @@ class Request:
     """The approvals that let this run start, as its history record is to name them."""
     requested_by: str = ""
     """Who asked a controller for this run."""
+    rollout: str = ""
+    """Is the same on all clusters that one run on a fleet changes."""
     stage: int = 0
     """How many stages of the rollout came before this cluster's."""
 

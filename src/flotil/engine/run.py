@@ -132,7 +132,7 @@ class Run:
         assert isinstance(bundle, Bundle)
         check_run_variables(bundle._spec, vars)
         async with Loader() as loader:
-            target = replace(self.render_target, vars=vars)
+            target = replace(self.render_target, vars=vars, run_vars=vars)
             return await self.render_with(
                 Renderer(bundle, loader), target, vars, "reading the sources"
             )

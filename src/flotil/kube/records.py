@@ -12,6 +12,7 @@ _RECORD_KINDS = {
     ("", "Secret"),
     ("coordination.k8s.io", "Lease"),
     ("flotil.dev", "Bundle"),  # One that the controller made from a Project.
+    ("flotil.dev", "Approval"),  # One that has served.
     ("flotil.dev", "BundleTarget"),
 }
 

@@ -42,6 +42,7 @@ def new_record(run: RunContext, number: int) -> HistoryRecord:
         sources=rendered.sources,
         approvals=tuple(map(brief, request.approvals[:_MAX_APPROVALS])),
         rollback_to=rendered.rollback.to if rendered.rollback else None,
+        rollout=request.rollout,
         stage=request.stage,
         waited=run.options.wait,
     )

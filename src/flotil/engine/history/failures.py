@@ -10,6 +10,7 @@ from flotil.engine.context import RunContext
 from flotil.engine.history import ledger
 from flotil.engine.history.describe import ask_user, new_record, with_errors, with_result
 from flotil.engine.history.records import History, HistoryRecord, Rejection
+from flotil.engine.render.revision import with_commit
 from flotil.errors import ClusterError, FlotilError, InputError
 from flotil.kube import ContendedError, CredentialError, UnreachableError
 
@@ -32,6 +33,7 @@ async def record_run_failure(
 ) -> None:
     """Record that a run failed without writing. With `fingerprint`, it had made its plan."""
     if run.store.latest.meta and _is_recorded(errors):
+        run.rendered = await with_commit(run.rendered)
         record = with_result(run, new_record(run, 1), errors)
         await _write(run, replace(record, wrote=False, fingerprint=fingerprint), None)
 
@@ -44,7 +46,7 @@ async def record_later_failure(
         record = replace(with_errors(run, new_record(run, 1), errors), wrote=False)
         # A soak that another run's change ended says nothing about either revision.
         causes = (e.code for e in errors if not (e.code == "soak" and e.retryable))
-        why = next(filter(None, map(_REJECTIONS.get, causes)), "")
+        why = next(filter(None, map(_REJECTIONS.get, causes)), None)
         await _write(run, record, why, revision)
 
 

@@ -88,7 +88,7 @@ class KeyRing:
                 if _key_in(await self._client.get(SECRETS, namespace, self._name)) == key:
                     await delete_record(self._client, SECRETS, spare["metadata"])
 
-    async def delete(self, namespaces: Collection[str]) -> None:
+    async def remove(self, namespaces: Collection[str]) -> None:
         async def delete(namespace: str) -> None:
             found = await self._client.get(SECRETS, namespace, self._name, metadata_only=True)
             for secret in filter(None, (found, await self._get_spare(namespace))):

@@ -51,11 +51,8 @@ def add(history: History, record: HistoryRecord) -> History:
         attempts=last.attempts + 1,
         user=record.user or last.user,
         message=record.message or last.message,
-        content=last.content if record.content == record.number else record.content,
+        content=last.number if record.content == record.number else record.content,
     )
-    # If only a secret value has changed, the number of the content now stands for the new one.
-    if merged.content != record.content and last.content != last.number:
-        merged = replace(merged, content=last.number)
     return replace(history, records=(*history.records[:-1], merged))
 
 
@@ -118,7 +115,7 @@ def trim(history: History) -> History:
     needed = {(last_written | last_good).get(content) for content in listed}
     needed |= {each.number for each in (*newest_first[:1], current(history)) if each}
     wanted = needed | listed | {each.number for each in newest_first[:_RECENT]}
-    size, kept = 0, []
+    size, kept = 0, list[HistoryRecord]()
     for each in sorted(newest_first, key=lambda each: each.number not in needed):
         size += len(msgspec.json.encode(each)) * (each.number in wanted)
         if each.number in wanted and (size <= _MAX_BYTES or not kept):

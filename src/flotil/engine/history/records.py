@@ -63,6 +63,8 @@ class HistoryRecord(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     rollback_to: int | None = None
     stage: int = 0
     """How many stages of the rollout came before this cluster's."""
+    rollout: str = ""
+    """Is the same on all clusters that one run on a fleet changed."""
     wrote: bool = True
     """False if the run failed without touching any object."""
     waited: bool = True

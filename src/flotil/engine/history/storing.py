@@ -105,7 +105,7 @@ class ManifestStore:
                 await self._await_turn()
             async with run.writing():
                 await self.archive.keys.bring_back(back)
-                await self.archive.keys.delete(unused)
+                await self.archive.keys.remove(unused)
             return unused
         return set()
 
@@ -116,7 +116,7 @@ class ManifestStore:
                 await self.archive.look()
                 async with self._run.writing():
                     await self.archive.prune(())
-                    await self.archive.keys.delete(history.keys)
+                    await self.archive.keys.remove(history.keys)
         except ApiError as error:
             if error.status != 403:
                 raise

@@ -36,6 +36,8 @@ class ApplyAttempt(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
     revision: str = ""
     sources: tuple[SourceRevision, ...] = ()
+    commit: str = ""
+    dirty: bool = False
     applied: bool = False
     """Whether every declared object was written before it stopped."""
     errors: tuple[AttemptError, ...] = ()
@@ -49,6 +51,8 @@ def describe_unfinished(attempt: ApplyAttempt | None, lock: str | None) -> Unfin
         state="failed" if attempt.errors else "running" if lock else "interrupted",
         revision=attempt.revision,
         sources=attempt.sources,
+        commit=attempt.commit,
+        dirty=attempt.dirty,
         applied=attempt.applied,
         errors=tuple(map(_describe_error, attempt.errors)),
     )

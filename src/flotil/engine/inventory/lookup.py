@@ -31,9 +31,12 @@ def summarize(cluster: str, meta: Json) -> BundleSummary:
     """Read an inventory's summary. If that is damaged, the ConfigMap's name stands in for it."""
     annotations = annotations_of(meta)
     name, objects, updated = meta["name"], 0, ""
+    revision, commit, dirty = "", "", False
     with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
         found = msgspec.json.decode(annotations[SUMMARY])
         name, objects, updated = str(found["bundle"]), int(found["objects"]), str(found["updated"])
+        revision, commit = str(found.get("revision", "")), str(found.get("commit", ""))
+        dirty = found.get("dirty") is True
     lock = annotations.get(LOCK_ANNOTATION)
     return BundleSummary(
         cluster=cluster,
@@ -41,6 +44,9 @@ def summarize(cluster: str, meta: Json) -> BundleSummary:
         namespace=meta["namespace"],
         objects=objects,
         updated=updated,
+        revision=revision,
+        commit=commit,
+        dirty=dirty,
         locked_by="" if lock is None else lock_holder(lock),
     )
 

@@ -14,24 +14,22 @@ from flotil.engine.phases import PhaseRunner
 from flotil.errors import FlotilError
 from flotil.manifests import Json, ObjectRef
 
-_KEYS = ("revision", "sources", UNFINISHED)
+_KEYS = ("revision", "sources", "commit", "dirty", UNFINISHED)
 
 
 class RevisionRecorder:
-    """Maintains the header's `revision`, `sources` and `unfinished` through one run."""
+    """Maintains the header's `revision`, `sources`, `commit` and `unfinished` through one run."""
 
     def __init__(self, change_set: ChangeSet, entries: Entries, phases: PhaseRunner) -> None:
         self._run, self._change_set = change_set.run, change_set
         self._entries, self._phases = entries, phases
         self._stored = {key: change_set.snapshot.inventory.header.get(key) for key in _KEYS}
         self._fields = dict(self._stored)
-        rendered = self._run.rendered
-        self._attempt = ApplyAttempt(revision=rendered.revision, sources=rendered.sources)
         if not change_set.run.verb.removes:
             self._carry_revisions()
 
     def update_header(self, header: Json) -> Json:
-        """Return the header with the present values of those three keys."""
+        """Return the header with the present values of those keys."""
         return {key: value for key, value in (header | self._fields).items() if value is not None}
 
     @property
@@ -56,11 +54,23 @@ class RevisionRecorder:
         if applied:
             self._fields["revision"] = self._run.rendered.revision or None
             self._fields["sources"] = as_json(self._run.rendered.sources) or None
+            self._fields["commit"] = self._run.rendered.commit or None
+            self._fields["dirty"] = self._run.rendered.dirty or None
         self._fields[UNFINISHED] = None
         if interruption or self._run.report.errors:
             errors = tuple(dict.fromkeys(self._errors(interruption)))[:MAX_ERRORS]
             attempt = replace(self._attempt, applied=applied, errors=errors)
             self._fields[UNFINISHED] = as_json(attempt)
+
+    @property
+    def _attempt(self) -> ApplyAttempt:
+        rendered = self._run.rendered
+        return ApplyAttempt(
+            revision=rendered.revision,
+            sources=rendered.sources,
+            commit=rendered.commit,
+            dirty=rendered.dirty,
+        )
 
     def _is_applied(self) -> bool:
         if not self._phases.began_applying:

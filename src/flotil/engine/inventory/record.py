@@ -88,6 +88,15 @@ class Inventory(StoredRecord):
         return str(self.header.get("revision", ""))
 
     @property
+    def commit(self) -> str:
+        """The Git commit that `revision` was read at, if any."""
+        return str(self.header.get("commit", ""))
+
+    @property
+    def dirty(self) -> bool:
+        return self.header.get("dirty") is True
+
+    @property
     def sources(self) -> tuple[SourceRevision, ...]:
         stored = self.header.get("sources", ())
         return tuple(SourceRevision(each["source"], each["revision"]) for each in stored)
@@ -182,6 +191,7 @@ class _InventoryHeader(msgspec.Struct, rename="camel"):
     member: str = ""
     project: _StoredProject | None = None
     revision: str = ""
+    commit: str = ""
     scope: str = ""
     ignored: list[ObjectRef] = []
     sources: list[_StoredSource] = []

@@ -68,8 +68,9 @@ class InventoryStore(RecordStore[Inventory]):
         header = {"driver": Driver.command_line().record, **header, **self._identity}
         project = dig(header, PROJECT, "name")
         labels = {PROJECT_LABEL: project and project_label(project)}
+        annotations = self._annotations(entries, header)
         meta, header = await self.write_payload(
-            base, header, encode(entries.values()), lock, self._annotations(entries), labels
+            base, header, encode(entries.values()), lock, annotations, labels
         )
         self.latest = Inventory(meta, header, dict(entries))
         return self.latest
@@ -114,7 +115,7 @@ class InventoryStore(RecordStore[Inventory]):
             )
         return failure
 
-    def _annotations(self, entries: Entries) -> Json:
+    def _annotations(self, entries: Entries, header: Json) -> Json:
         """Build the annotations that ApplySet tools and `flotil list` read."""
         kinds = {f"{ref.kind}.{ref.group}".rstrip(".") for ref in entries}
         namespaces = {ref.namespace for ref in entries} - {"", self.layout.namespace}
@@ -122,6 +123,7 @@ class InventoryStore(RecordStore[Inventory]):
             "bundle": self._identity["bundle"],
             "objects": len(entries),
             "updated": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+            **{key: header[key] for key in ("revision", "commit", "dirty") if key in header},
         }
         return {
             "applyset.kubernetes.io/tooling": f"flotil/v{__version__}",
