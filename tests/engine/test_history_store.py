@@ -96,6 +96,7 @@ async def test_the_limit_counts_good_revisions_and_content_is_stored_once(app, k
 
 async def test_a_revision_is_good_only_until_it_is_seen_to_fail(app, kube):
     check = {"name": "flag", "apiVersion": "v1", "kind": "ConfigMap", "names": ["flag"]}
+    check["requirements"] = [{"jsonPath": ".data.key", "operator": "exists"}]
     await app.apply(version(1), o.job("broken", simulate="fail"), wait=False)
     assert (await app.history())[0].good
     await failure(app.apply(version(1), o.job("broken", simulate="fail")))

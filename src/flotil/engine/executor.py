@@ -260,6 +260,7 @@ class Executor:
             or differ(self._stored.entries, entries)
             or self._header() != self._stored.header
             or self._outcome.has_new_sources
+            or self._history.has_new_limit
             or not self._hooks.is_like(intended_hooks(self._change_set, entries))
             or (snapshot.group_inventory is not None and snapshot.group_inventory.is_stale(entries))
         )

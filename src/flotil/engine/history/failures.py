@@ -105,6 +105,8 @@ async def _try_write(
     if not inventory.meta or inventory.lock or inventory.driver != run.request.driver:
         return
     before = ledger.close_interrupted(History.of(inventory))
+    if not before.records:  # The first record brings the setting, which is otherwise stale.
+        before = replace(before, limit=run.request.spec.revision_history_limit)
     if why and revision not in ("", inventory.revision):
         return
     if why and before.records:

@@ -45,6 +45,11 @@ class HistoryRecorder:
         return replace(self._earlier, records=records).in_header(header)
 
     @property
+    def has_new_limit(self) -> bool:
+        is_kept = bool(self._stored.records) and not self._run.verb.removes
+        return is_kept and self._stored.limit != self._limit()
+
+    @property
     def is_unconfirmed(self) -> bool:
         """Whether a run that succeeds without writing has news: what was in doubt is now good."""
         last = ledger.current(self._earlier)

@@ -93,7 +93,7 @@ class ManifestStore:
         run, steps = self._run, self._change_set.steps
         oldest = min((each.content for each in history.records if each.stored), default=None)
         unused = {ns for ns, last in history.keys.items() if oldest is None or last < oldest}
-        unused -= self.key_namespaces if history.limit else set()
+        unused = unused - self.key_namespaces if history.limit else set(history.keys)
         with contextlib.suppress(ClusterError):
             if history.secrets:
                 await self.archive.look()
