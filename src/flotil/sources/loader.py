@@ -31,6 +31,7 @@ from flotil.sources.model import (
 from flotil.sources.parsing import merge_results, parse_unencrypted
 from flotil.sources.session import ClusterRequiredError, SourceContext, local_path_error
 from flotil.sources.variables import ReadVariables, read_variables
+from flotil.sources.work_tree import WorkTree
 from flotil.spec.sources import SourceSpec, VarsFrom
 
 T = TypeVar("T")
@@ -63,6 +64,10 @@ class Loader:
         if variables and not self._context.config_reader:
             return True
         return any(_needs_cluster(*self._unwrap(source)) for source in sources)
+
+    def work_tree(self, sources: Sequence[Source]) -> WorkTree:
+        """Return the sources' local paths, of which there are none where those may not be read."""
+        return WorkTree(sources if self._context.access.local else ())
 
     async def variables(
         self, references: Sequence[VarsFrom], target: RenderTarget | None = None

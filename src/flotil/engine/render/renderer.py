@@ -251,7 +251,9 @@ class Renderer:
         draft = base.drafts.get(key)
         if draft is None or in_values.missing:
             draft = self._substitute(base, selected, in_values, used)
-            tree = self._work_trees.setdefault(tuple(map(id, sources)), WorkTree(sources))
+            tree = self._work_trees.setdefault(
+                tuple(map(id, sources)), self._loader.work_tree(sources)
+            )
             about = self._bundle, base.loaded, base.variable, target.run_vars, tree
             draft = replace(draft, rendered=named(draft.rendered, *about))
         if in_values.missing or in_text.missing:
