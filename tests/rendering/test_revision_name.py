@@ -8,8 +8,11 @@ import pytest
 from flotil import Bundle
 from flotil.engine import Renderer
 from flotil.engine.render.revision import has_same_sources, with_commit
+from flotil.sources.inputs import SpecSource
 from flotil.sources.loader import Loader
-from flotil.sources.model import RenderTarget
+from flotil.sources.model import RenderTarget, SourceAccess
+from flotil.spec.base import SecretRef
+from flotil.spec.sources import SourceSpec
 from tests.support import objects
 
 MANIFESTS = objects.config_map("c", tag="${TAG}"), objects.secret("s", pin="${PIN}")
@@ -128,3 +131,11 @@ async def test_there_is_no_commit_without_git_or_in_a_damaged_repository(checkou
         assert await checkout.describe() == ("", False)
     (checkout.root / ".git/HEAD").write_text("nonsense")
     assert await checkout.describe() == ("", False)
+
+
+@pytest.mark.long
+async def test_a_hub_does_not_look_at_its_own_folder(checkout):
+    sources = [SpecSource(SourceSpec(config_map=SecretRef(name="a")), checkout.root)]
+    for local, commit in ((True, checkout.commit), (False, "")):
+        async with Loader(SourceAccess(local=local)) as loader:
+            assert (await loader.work_tree(sources).describe()).commit == commit
