@@ -321,3 +321,24 @@ async def test_a_project_is_operated_as_a_whole(world, git, admin):
         assert changes(shown) == {name: {("delete", "blog")} for name in ("one", "two")}
         await hub.approve(subject, admin, expect=shown.digest, **PATIENT)
         await until_version(world.two, None, "blog")
+
+        # A new namespace replaces the Bundle, which would lose the suspension.
+        await hub.suspend(shop, admin, clusters=["two"], **PATIENT)
+        moved = {"namespace": f"{world.namespace}-new", "createNamespace": True}
+        git.commit(app("shop", settings("3"), **moved))
+        await hub.reconcile(subject, admin, wait=False)
+
+        async def explained():
+            return "until it is resumed" in json.dumps(await project.status())
+
+        await eventually(explained)
+        await hub.resume(shop, admin, clusters=["two"], **PATIENT)
+
+        async def asks_for_both():
+            return "from one, two" in json.dumps((await project.status()).get("awaiting"))
+
+        await eventually(asks_for_both)
+        shown = await hub.plan_approve(subject, admin)
+        assert changes(shown) == {name: {("delete", "settings")} for name in ("one", "two")}
+        await hub.approve(subject, admin, **PATIENT)
+        await until_version(world.two, None)

@@ -46,7 +46,8 @@ ADDED_LATER = """\
 objects: [{target: {kind: CronJob}, wait: false, optional: true}]
 overrides: [{clusters: {names: [oslo]}, target: {name: web}, patch: {a: b}, optional: true},
   {target: {name: web}, patchType: strategic, patch: {a: {$patch: delete}}}]
-rollout: {stages: [{clusters: {names: [oslo]}, optional: true}]}
+rollout: {stages: [{clusters: {names: [oslo]}, optional: true}], onFailure: rollback}
+revisionHistoryLimit: 3
 waitTimeout: 1m
 """
 """Newer fields go here, so that v1alpha1.yaml stays as it was first published."""
