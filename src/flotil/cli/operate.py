@@ -58,9 +58,9 @@ class HubCommand:
         report, preview = self._report, self._call(plan)
         report.top_level |= preview_data(preview)
         asks = preview.needs_consent and not (yes or dry_run)
-        (report.err.print if asks else report.print)(preview_lines(preview))
         if preview.refusal and not dry_run:
             raise preview.refusal
+        (report.err.print if asks else report.print)(preview_lines(preview))
         if dry_run:
             if preview.refusal:
                 report.warn(f"the hub would refuse it: {preview.refusal.message}")
@@ -175,10 +175,10 @@ def _subject_from(flags: HubFlags) -> tuple[hub.Subject, str]:
         path = Path(project, PROJECT_FILE) if Path(project).is_dir() else Path(project)
         if not (path.is_file() or os.sep in project or project.endswith((".yaml", ".yml"))):
             return hub.Subject.project(project, namespace or other or ""), ""
-        meta = read_project_file(read_file(path, "the Project file"), str(path)).value.metadata
+        meta = read_project_file(read_file(path, str(path)), str(path)).value.metadata
         return hub.Subject.project(meta.name, namespace or other or meta.namespace or ""), ""
     if file:
-        own = read_bundle_file(read_file(Path(file), "the Bundle file"), file).metadata
+        own = read_bundle_file(read_file(Path(file), file), file).metadata
         name, namespace = name or own.name, namespace or own.namespace
     if name is None:
         raise UsageError("no bundle is named", remedy="Add --name NAME, or a project with -p.")

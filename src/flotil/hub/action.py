@@ -26,7 +26,7 @@ _REVIEWS = Resource("authentication.k8s.io", "v1", "SelfSubjectReview", "selfsub
 class Action:
     preview: Preview
     basis: object = None
-    """What must also stay the same, although the preview does not show it."""
+    """What must stay the same from the preview to the write. The default is what it shows."""
     patch: Json = field(default_factory=dict)
     """A merge patch for the subject."""
     approvals: tuple[Json, ...] = ()
@@ -122,7 +122,7 @@ def _is_applied(view: View, patch: Json) -> bool:
 
 def _with_digest(view: View, action: Action) -> Action:
     shown = action.preview
-    parts = view.own.meta.uid, shown.effects, shown.approvals, action.basis
+    parts = view.own.meta.uid, action.basis or (shown.effects, shown.approvals)
     digest = hashlib.sha256(msgspec.json.encode(parts)).hexdigest()[:16]
     return replace(action, preview=replace(shown, digest=digest))
 

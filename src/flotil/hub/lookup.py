@@ -28,7 +28,13 @@ async def find(subject: Subject, cluster: Cluster, *, inventory_namespace: str =
             searched, wanted = near if inventory_namespace else subject, inventory_namespace
             found = [e for e in anywhere if wanted in ("", dig(e, "spec", "namespace"))]
     if found is None:  # A role may allow just this name. Otherwise this explains the refusal.
-        return (await read(near, cluster)).subject
+        try:
+            return (await read(near, cluster)).subject
+        except ApiError as error:
+            if error.status == 403 and not (subject.namespace or inventory_namespace):
+                elsewhere = Suggestion("If it is in another namespace, name that with -n.")
+                error.remedy = *error.suggestions, elsewhere
+            raise
     if not found:
         raise not_found(cluster.name, searched)
     subjects = [

@@ -85,7 +85,8 @@ def _rollback(
     )
     return Action(
         preview=preview,
-        basis=revisions,
+        # While the user reads, the rollout goes on. The clusters that it reaches go back too.
+        basis=("rollback", revisions, to),
         patch=annotating({ROLLBACK: text}),
         awaited=partial(_until_back, list(bundles), text),
     )

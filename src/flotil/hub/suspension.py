@@ -154,7 +154,7 @@ def _resume(clusters: Sequence[str] | None, view: View, _: Caller) -> Action:
     )
     return Action(
         preview=preview,
-        basis={key: (held[key][0].status.revision, held[key][0].status.sources) for key in ending},
+        basis=(effects, [(b.status.revision, b.status.sources) for b, _, _ in held.values()]),
         patch=patch,
         awaited=partial(_until_resumed, ending) if effects else lambda _: "",
         ends_with_subject=own.meta.deleting,

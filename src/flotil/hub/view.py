@@ -128,7 +128,8 @@ def located(subject: Subject | str, cluster: Cluster) -> Subject:
 async def read(subject: Subject | str, cluster: Cluster) -> View:
     subject, found = located(subject, cluster), {}
     with _explaining(subject, cluster):
-        for resource, selectors in _selectors(subject).items():
+        # The subject comes last, so that a write which is based on it seldom conflicts.
+        for resource, selectors in reversed(_selectors(subject).items()):
             listing = await cluster._client.list(resource, subject.namespace, **selectors)
             found[resource] = list(map(_PARSERS[resource], listing.items))
     return _view(cluster.name, subject, found)
