@@ -24,7 +24,8 @@ def _block(value: Json, indent: str) -> Iterator[str]:
         line = f"{start} {_flow(item)}"
         is_table = isinstance(item, list) and any(isinstance(x, dict) and len(x) > 2 for x in item)
         fits = len(line) <= _WIDTH and "\\n" not in line
-        if not item or (fits and key not in _ALWAYS_BLOCKS and not is_table):
+        is_short = fits and key not in _ALWAYS_BLOCKS and not is_table
+        if isinstance(item, dict | list) and (is_short or not item):
             yield line
         elif isinstance(item, dict):
             yield start

@@ -3,9 +3,7 @@
 import contextlib
 import glob
 import itertools
-import json
 import os
-import re
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,9 +12,10 @@ from typing import NamedTuple
 
 from flotil.engine import Bundle, render_bundle
 from flotil.errors import InputError
-from flotil.manifests import Json, dig, dump_yaml, kinds
+from flotil.manifests import Json, dig, kinds
 from flotil.project import layout
 from flotil.project.candidates import Candidate, FolderScan, holds_only, identity
+from flotil.project.documents import format_document
 from flotil.project.layout import Draft
 from flotil.project.loader import Project
 from flotil.sources.files import read_file
@@ -100,10 +99,10 @@ async def draft_project(folder: Path, name: str | None = None) -> NewProject:
     if new_fleet:
         clusters = [{"name": n, "context": n, "labels": {_LABEL: n}} for n in sorted(selectors)]
         hint = "# Set each context to that of your cluster for the environment.\n"
-        files[new_fleet] = hint + _document("Fleet", name, {"clusters": clusters})
+        files[new_fleet] = hint + format_document("Fleet", name, {"clusters": clusters})
     if fleet or new_fleet:
         spec["fleet"] = fleet or new_fleet
-    files[PROJECT_FILE] = _document("Project", name, spec)
+    files[PROJECT_FILE] = format_document("Project", name, spec)
     for draft in drafts:
         for ref in sorted(draft.shared):
             scan.notes.append(f"{draft.name} shares {ref}, which another bundle declares alike")
@@ -206,7 +205,7 @@ def _bundle_file(scan: FolderScan, draft: Draft, selectors: dict[str, Json]) -> 
             {"target": {key: value for key, value in each.items() if value}, "shared": True}
             for each in targets
         ]
-    return _document("Bundle", draft.name, spec)
+    return format_document("Bundle", draft.name, spec)
 
 
 def _is_placed(body: Json) -> bool:
@@ -230,32 +229,6 @@ def _source(candidate: Candidate, path: str, bundle: str) -> Json:
         return {candidate.kind: path}
     release = layout.to_name(candidate.chart_name) or "chart"
     return {"helm": {"chart": path} | ({} if release == bundle else {"releaseName": release})}
-
-
-def _document(kind: str, name: str, spec: Json) -> str:
-    """Write a line for each field of the spec, and for each field of an item of its lists."""
-    lines = ["apiVersion: flotil.dev/v1alpha1", f"kind: {kind}"]
-    lines += [f"metadata: {_flow({'name': name})}", "spec:"]
-    for key, value in spec.items():
-        if not (isinstance(value, list) and isinstance(value[0], dict)):
-            lines.append(f"  {key}: {_flow(value)}")
-            continue
-        lines.append(f"  {key}:")
-        for item in value:
-            for index, (field, inner) in enumerate(item.items()):
-                lines.append(f"    {' ' if index else '-'} {field}: {_flow(inner)}")
-    return "\n".join(lines) + "\n"
-
-
-def _flow(value: object) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{key}: {_flow(item)}' for key, item in value.items())}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
-    if isinstance(value, str) and re.fullmatch(r"[\w.][-\w./*]*", value, re.ASCII):
-        # The writer knows which words YAML would take for a number or a boolean.
-        return dump_yaml([{"a": value}]).removeprefix("a: ").strip()
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _unused(root: Path, stem: str, suffix: str) -> str:

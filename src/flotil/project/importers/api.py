@@ -26,7 +26,7 @@ from flotil.util.masking import Masker, is_credential
 from flotil.util.tasks import for_each
 
 TOOLS = ("helm", "helmfile", "flux", "argocd")
-_RENDERS_AT_ONCE = 8
+_RENDERS_AT_ONCE = 32
 _REASONS_SHOWN = 10
 
 

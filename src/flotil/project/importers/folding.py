@@ -80,6 +80,8 @@ def _with_cluster_variables(apps: Sequence[App], variables: dict[str, dict[str, 
         for name in {name for app in users for name in app.spec.get("vars") or ()}
         if any(len(each) > 1 for each in values(name, lambda app: app.name))
         and all(len(each) == 1 for each in values(name, lambda app: app.cluster))
+        # A Bundle's variable may refer to another, but a cluster's may not.
+        and not any("${" in str(dig(app.spec, "vars", name)) for app in users)
     }
     result = []
     for app in apps:

@@ -3,6 +3,7 @@
 A value that is wrongly taken for a secret only moves to a Secret, so doubt counts for secrecy.
 """
 
+import hashlib
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -34,9 +35,11 @@ _SECRET_FORM = re.compile(
 _ASSIGNMENT = re.compile(
     r"""(?<![-\w.])([-\w.]{1,80})["']?[ \t]*[:=](?=[ \t]*["']?([^\s"',;&]{4,200}))"""
 )
+_URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s@$]+)@")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])(?:[A-Za-z0-9+/]{20,}={0,2}|[0-9a-f-]{36})")
 _PUBLIC_HASH_KEY = re.compile(r"\w*(?:tag|digest|sha|sha256|checksum|commit|id|bundle|image|path)")
 _NAME_KEYS = ("name", "key", "secretName", "secretKey")
+_HASHES = ("sha1", "sha256", "sha512")
 _SHORTEST_PART = 6
 
 
@@ -56,10 +59,12 @@ class SecretFinder:
         public = [each["metadata"] if is_secret_object(each) else each for each in rendered or ()]
         self._entries = [item for each in secrets for item in secret_items(each)]
         self._secret_text = "\n".join(text for _, text, _ in self._entries)
+        self._known.update(_URL_PASSWORD.findall(self._secret_text))
         self._public = set(scalars(public, keys=True))
         self._public_text = "\n".join(self._public)
         self._names = {key for key, _, _ in self._entries}
         for path, key, text in _leaves(public):
+            self._known.update(_URL_PASSWORD.findall(text))
             if path[-1] in _NAME_KEYS:
                 self._names.add(text)
             elif path[-3:-2] == ("env",) and _is_password(key, text):
@@ -109,7 +114,8 @@ class SecretFinder:
         longest = max(text.splitlines(), key=len).strip() or text
         if longest in self._public_text:
             return False
-        return any(form in self._secret_text for form in {longest, *all_forms(text)})
+        hashes = (hashlib.new(name, text.encode(errors="replace")).hexdigest() for name in _HASHES)
+        return any(form in self._secret_text for form in {longest, *all_forms(text), *hashes})
 
 
 def is_secret_object(body: Json) -> bool:

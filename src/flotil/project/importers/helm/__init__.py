@@ -33,6 +33,7 @@ from flotil.project.importers.model import (
 from flotil.project.importers.releases import name_apps, retirement_steps
 from flotil.project.importers.rendering import render_source
 from flotil.project.importers.secret_values import SecretFinder, has_secret_form, is_secret_object
+from flotil.project.importers.source_folding import difference
 from flotil.sources.helm.values import merge
 from flotil.sources.loader import Loader
 from flotil.sources.model import ReleaseId, ReleaseState, RenderTarget
@@ -50,7 +51,7 @@ _FIND_THE_CHART = (
 
 async def read(request: ImportRequest) -> Imported:
     request.refuse("helm", "environments", "repos")
-    found, configs = Imported(), request.configs()
+    found, configs = Imported(name=request.namespace or ""), request.configs()
     async with contextlib.AsyncExitStack() as stack:
         context = SourceContext(request.access)
         stack.push_async_callback(context.close)
@@ -136,8 +137,11 @@ class _ReleaseReader:
             self._report(Severity.PARTIAL, "status", problem, remedy)
 
     async def _candidates(self, release: Release) -> AsyncIterator[Json]:
-        async for place in self.charts.matches(release.chart):
+        async for place, chart in self.charts.matches(release.chart):
             yield place | {"values": release.values}
+            # After `helm upgrade --reuse-values`, an earlier version's defaults still apply.
+            if kept := difference(release.chart.values or {}, chart.document("values.yaml")):
+                yield place | {"values": merge(kept, release.values)}
         fetching = saved_chart(release, with_dependencies=True)
         alone = saved_chart(release, with_dependencies=False)
         for each in filter(None, [fetching, alone] if fetching != alone else [alone]):
@@ -157,7 +161,7 @@ class _ReleaseReader:
             problem = "No chart was found that renders it, and the stored one cannot be used."
             return self._as_rendered(release, release.objects, problem)
         helm, rendered, (missing, differing) = min(tried, key=lambda x: len([*x[2][0], *x[2][1]]))
-        if isinstance(helm["chart"], NewFile):
+        if isinstance(helm["chart"], NewFile) and not missing:
             problem = "Its chart was not found, so the copy in the release was saved."
             self._report(Severity.NOTE, "chart", problem, _FIND_THE_CHART)
         if differing:
@@ -167,14 +171,11 @@ class _ReleaseReader:
             )
             remedy = "Read the diff, and add `postRenderers` for what must stay."
             self._report(Severity.PARTIAL, "manifest", problem, remedy)
-        if release.hook_events & {"pre-upgrade", "post-upgrade"}:
-            problem = "The chart has upgrade hooks, and adopting is an upgrade."
-            self._report(Severity.NOTE, "hooks", problem, "To skip them, adopt with --no-hooks.")
         if await self._has_other_crds(rendered):
             helm["skipCRDs"] = True
             problem = "The cluster's CRDs are not the chart's. Helm never updates them."
             self._report(Severity.NOTE, "crds", problem, "To apply them, remove `skipCRDs`.")
-        problem = "Helm does not store subcharts, and the chart alone lacks some objects."
+        problem = "The chart lacks some objects, as when it had subcharts: Helm stores none."
         return [{"helm": helm}, *(self._as_rendered(release, missing, problem) if missing else ())]
 
     def _target(self) -> RenderTarget:
@@ -230,7 +231,7 @@ class _ReleaseReader:
                 )
             )
         listed = join_first([str(ObjectRef.of(each.body)) for each in objects])
-        problem = f"{why} These were saved as rendered, without hooks or values: {listed}."
+        problem = f"{why} These were saved as rendered, so no value changes them and no hook runs: {listed}."
         self._report(Severity.PARTIAL, "chart", problem, _FIND_THE_CHART)
         return sources
 

@@ -34,12 +34,12 @@ class ChartFinder:
         self._folder, self._context = folder, context
         self._unreachable: set[str] = set()
 
-    async def matches(self, stored: StoredChart) -> AsyncIterator[Json]:
-        """Yield the fields of a `helm` source for each chart that has the stored templates."""
+    async def matches(self, stored: StoredChart) -> AsyncIterator[tuple[Json, Chart]]:
+        """Yield each chart that has the stored templates, with the fields that name it."""
         for path in self._local.get(stored.name, ()):
             with contextlib.suppress(InputError):
-                if _is_same(read_chart(path, LOCAL_TREE), stored):
-                    yield {"chart": path}
+                if _is_same(chart := read_chart(path, LOCAL_TREE), stored):
+                    yield {"chart": path}, chart
         for alias in await self._context.once("helm repositories", self._aliases):
             entry = configured_repository(self._context, alias=alias)
             if entry is None or alias in self._unreachable:
@@ -53,10 +53,9 @@ class ChartFinder:
             if _is_same(chart, stored):
                 # An address with a login or a query stays in Helm's own settings.
                 place = {"chart": stored.name, "repo": entry.url}
-                place = (
-                    {"chart": f"{alias}/{stored.name}"} if re.search("[@?]", entry.url) else place
-                )
-                yield place | {"version": stored.version}
+                if re.search("[@?]", entry.url):
+                    place = {"chart": f"{alias}/{stored.name}"}
+                yield place | {"version": stored.version}, chart
 
     async def _aliases(self) -> list[str]:
         argv, env = ["helm", "repo", "list", "--output=json"], self._context.environment()
@@ -90,10 +89,7 @@ def _is_same(chart: Chart, stored: StoredChart) -> bool:
 
     templates = {name: data for name, data in chart.files.items() if name.startswith("templates/")}
     same_templates = trimmed(templates) == trimmed(chart_files(stored.templates))
-    # Beside subcharts, the stored values are merged ones. Comparing the renders then tells.
-    has_subcharts = stored.metadata.get("dependencies") or chart.subcharts()
-    same_values = has_subcharts or chart.document("values.yaml") == (stored.values or {})
-    return chart.version == stored.version and same_templates and bool(same_values)
+    return chart.version == stored.version and same_templates
 
 
 def saved_chart(release: Release, *, with_dependencies: bool) -> Json | None:

@@ -44,7 +44,6 @@ class StoredChart(msgspec.Struct):
 
 class _Hook(msgspec.Struct):
     manifest: str = ""
-    events: list[str] | None = None
 
 
 class _Payload(msgspec.Struct):
@@ -78,7 +77,6 @@ class Release:
     objects: list[Manifest] = field(repr=False)
     """The origin of each is the template that it came from."""
     hooks: list[Manifest] = field(repr=False)
-    hook_events: frozenset[str]
 
 
 def chart_files(files: list[_File] | None) -> dict[str, bytes]:
@@ -126,8 +124,7 @@ async def read_release(client: Client, record: ReleaseRecord) -> Release:
     else:
         names = [*chart_files(payload.chart.templates), *chart_files(payload.chart.files)]
         if all(posixpath.normpath(f"/{name}") == f"/{name}" and name for name in names):
-            events = frozenset(event for hook in payload.hooks or () for event in hook.events or ())
-            return Release(record, payload.chart, payload.config or {}, objects, hooks, events)
+            return Release(record, payload.chart, payload.config or {}, objects, hooks)
     remedy = f"Check it with `helm get all {record.name} -n {record.namespace}`."
     raise InputError("The record of the release cannot be read.", remedy=remedy)
 

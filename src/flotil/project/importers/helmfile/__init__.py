@@ -32,6 +32,7 @@ async def read(request: ImportRequest) -> Imported:
     options += [f"--kubeconfig={request.kubeconfig.absolute()}"] if request.kubeconfig else []
     found = Imported()
     with open_helmfile(request.path or Path(), options) as helmfile:
+        found.name = helmfile.title
         releases = await _releases(helmfile, request, found)
         clusters = _clusters(releases, request)
         found.clusters = list({each.name: each for each in clusters}.values())

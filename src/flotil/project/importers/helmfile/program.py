@@ -18,7 +18,7 @@ from typing import Any
 import yaml
 
 from flotil.errors import InputError, Suggestion
-from flotil.manifests import Json, dig, parse_documents
+from flotil.manifests import Json, dig, dump_yaml, parse_documents
 from flotil.project.importers.rendering import private_folder
 from flotil.project.importers.secret_values import names_a_secret
 from flotil.sources import programs
@@ -81,6 +81,12 @@ class Helmfile:
         """The names of the environments that have been seen."""
         self.secrets = {text for name, text in os.environ.items() if _is_secret(name, text)}
         """The values that no error may quote."""
+
+    @property
+    def title(self) -> str:
+        """The name of its file, or of its folder if the file has the usual name."""
+        stem = self._absolute.name.partition(".")[0]
+        return self._absolute.parent.name if stem == "helmfile" else stem
 
     async def survey(self, environment: str) -> tuple[programs.ProgramResult, str]:
         """Find all the files that an environment reads, and rename the events of their hooks.
@@ -293,16 +299,18 @@ def open_helmfile(path: Path, options: Sequence[str]) -> Iterator[Helmfile]:
             raise InputError(message, remedy="Name the state file itself.")
         path = found[0]
     # A folder in memory may not allow programs to run.
-    with private_folder() as scratch, tempfile.TemporaryDirectory(prefix="flotil-") as programs_:
+    with private_folder() as scratch, tempfile.TemporaryDirectory(prefix="flotil-") as folder:
+        (helm := Path(folder, "helm")).write_text(_HELM)
+        helm.chmod(0o700)
+        command = {"command": str(helm), "args": ["secrets"]}
+        plugin = {"name": "secrets", "version": "4.0.0", "platformCommand": [command]}
         for name, text in (
-            ("plugins/secrets/plugin.yaml", "name: secrets\nversion: 4.0.0\n"),
+            ("plugins/secrets/plugin.yaml", dump_yaml([plugin])),
             ("chart/Chart.yaml", "apiVersion: v2\nname: chart\nversion: 0.0.0\n"),
             ("encrypted", ""),
         ):
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             (scratch / name).write_text(text)
-        (helm := Path(programs_, "helm")).write_text(_HELM)
-        helm.chmod(0o700)
         yield Helmfile(path, scratch, helm, options)
 
 
