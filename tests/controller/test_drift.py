@@ -149,7 +149,11 @@ async def test_repair_does_not_roll_a_held_revision_out(world):
         await world.two.patch(settings("1"), EDIT)
         await until_version(world.two, "1")
     async with world.controller():
-        # The ConfigMap no longer has revision 1, and nor has this process.
+        # The ConfigMap no longer has revision 1, and nor has this process, but the cluster has.
+        await world.two.patch(settings("1"), EDIT)
+        await until_version(world.two, "1")
+    await world.two.client.request("DELETE", f"/api/v1/namespaces/{world.namespace}/secrets")
+    async with world.controller():
         await world.two.patch(settings("1"), EDIT)
         await shop.until_on("two", "Drifted")
         assert await version_on(world.two) == "edited"

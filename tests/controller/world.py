@@ -196,9 +196,12 @@ class HostedApp:
 
         async def reached():
             status = await self.status()
+            rollout = status.get("rolloutId") or status.get(
+                "revision", ""
+            )  # as in the last release
             return (
                 ({"reason": reason} | fields).items() <= status.items()
-                and (number is None or status.get("rolloutId", "").startswith(f"{number}-"))
+                and (number is None or rollout.startswith(f"{number}-"))
                 and saying in status["message"]
                 and status
             )

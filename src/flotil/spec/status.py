@@ -338,6 +338,7 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
         tuple[PlanSummary, ...], doc("Shows what the pending approvals would allow.")
     ] = ()
     change: Annotated[ContentChange | None, doc("Says when its content last changed.")] = None
+    undone: Annotated[ContentChange | None, doc("It was rolled back from this change.")] = None
     pinned: Annotated[
         tuple[PinnedContent, ...], doc("Lists the contents that it can return to, newest first.")
     ] = ()

@@ -103,7 +103,7 @@ def summarize(
     if away:
         told.append(f"{join_first(away)} will go back once reachable and not paused")
     if not told:
-        told.append("no cluster had taken it, so none went back")
+        told.append("no cluster has it, so none went back")
     unwell = [t for t in desired.at(RolloutStep.FAILED) if not holds.is_due(hold, t.status)]
     if unwell:
         told.append(f"{unwell[0].cluster.name}: {unwell[0].status.message[:150]}")

@@ -104,7 +104,8 @@ def last_change(
     would roll the clusters back from the good revision before it.
     """
     status, revision = bundle.status, bundle.status.revision
-    found = [each.status.change for each in targets if each.status.change]
+    # One that has been undone counts too, or the next rollback would go further back elsewhere.
+    found = list(filter(None, (each.status.change or each.status.undone for each in targets)))
     rendered = [
         each
         for each in targets
@@ -196,11 +197,30 @@ def _with_request(
         raise InputError("the request is stale: it names another status.rolloutId", remedy=remedy)
     if status.hold and request.to in (0, status.hold.to):
         return status
+    if request.to:
+        _check_number(request.to, targets)
     hold = status.hold or _new_hold(status, last_change(bundle, targets), targets)
     if not (hold.change or request.to):
         raise InputError("no cluster has changed since the controller began to keep history")
     asked = {"user": request.user, "message": request.message, "cause": "", "to": request.to}
     return _begun(status, replace(hold, id=f"{hold.revision}.{key[:6]}", since=now, **asked))
+
+
+def _check_number(number: int, targets: Iterable[TargetResource]) -> None:
+    """Refuse a number that does not mean one release, since each cluster counts its own records."""
+    pins = {t.cluster.name: p for t in targets for p in t.status.pinned if p.record == number}
+    remedy = "Roll back without a number, or put those manifests into the Bundle's sources."
+    if not pins:
+        problem = (
+            f"no cluster has a record {number} with which this Bundle first made a revision ready"
+        )
+        raise InputError(problem, remedy=remedy)
+    marks = (
+        {getattr(pin, name) for pin in pins.values()} for name in ("name", "commit", "revision")
+    )
+    if not any(len(values) == 1 and all(values) for values in marks):
+        problem = f"record {number} is not the same release on {join_first(sorted(pins))}"
+        raise InputError(f"each cluster numbers its own history, and {problem}", remedy=remedy)
 
 
 def find_failures(
@@ -230,7 +250,7 @@ def with_failure(
 ) -> BundleResourceStatus:
     """Begin a hold if a change has failed on more clusters than their stage tolerates."""
     failed = find_failures(status, stages, targets)
-    alone = [name for name, each in targets.items() if is_back_alone(each.status)]
+    alone = [name for name, each in targets.items() if each.status.hold and each.status.hold.cause]
     if not (failed and fails_release(stages, {*failed, *alone})):
         return status
     first = targets[failed[0]]

@@ -123,7 +123,8 @@ class ContentSelector:
         state, writer, latest = self._ctx.state, self._writer, self.latest
         if latest and self.takes_latest:
             if latest.digest != writer.status.content:
-                new = {"content": latest.digest, "change": self._change(), "hold": None}
+                new = {"content": latest.digest, "change": self._change()}
+                writer.prepare(hold=None, undone=None)
                 await writer.update(
                     **new, inputs=latest.inputs, content_ready=False, ready_since=""
                 )

@@ -308,6 +308,10 @@ class TargetDeployer:
         describe = partial(ctx.hub.approvals.describe, ctx.bundle)
         given = (f"{what}: {describe(token)}" for token, what in approvals.items())
         recorded: dict[str, Any] = {"approvals": tuple(given), "stage": index}
+        if change := self._writer.status.change:
+            recorded["rollout"] = revisions.digest(
+                ctx.bundle.meta.uid, change.revision, change.commit, change.cluster
+            )
         if goes_back and hold:
             why = f"automatic rollback, because {hold.cause}" if hold.cause else hold.message
             return recorded | {"requested_by": hold.user, "message": why}

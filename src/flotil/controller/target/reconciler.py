@@ -287,4 +287,6 @@ def _relevant_fields(bundle: BundleResource) -> object:
         status.revision,
         status.sources[:1],
         status.approved,
+        status.hold,
+        status.ended_hold,
     )

@@ -111,6 +111,7 @@ class TargetRollback:
             content_ready=False,
             inputs="",
             change=None,
+            undone=writer.status.change or writer.status.undone,
             ready_since="",
         )
         ctx.state.content = content
@@ -118,7 +119,11 @@ class TargetRollback:
     def _destination(self, hold: Hold, inventory: Inventory) -> tuple[PinnedContent, int]:
         cluster, status = self._ctx.member.name, self._writer.status
         history = records_of(inventory)
-        pins = {p.stored: p for p in status.pinned if hold.to or p.content != status.content}
+        pins = {
+            each.stored: each
+            for each in status.pinned
+            if (each.record == hold.to if hold.to else each.content != status.content)
+        }
         record = next((each for each in history if each.wrote and each.content), None)
         # The change may have been admitted and never written. The history then ends before it.
         if hold.to or not (record and record.good and record.digest in pins):
