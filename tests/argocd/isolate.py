@@ -28,6 +28,7 @@ def programs():
         "argocd": find_program("argocd-cli 3.4.*", "argocd"),
         "redis-server": find_program("redis-server", "redis-server"),
         "helm": find_program("kubernetes-helm", "helm"),
+        "kustomize": find_program("kustomize", "kustomize"),
     }
 
 

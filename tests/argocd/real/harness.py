@@ -6,6 +6,7 @@ Its Deployment and StatefulSet exist, so that they can be patched and scaled, bu
 import asyncio
 import base64
 import contextlib
+import itertools
 import json
 import os
 import socket
@@ -26,6 +27,7 @@ from tests.support.harness import eventually
 NAMESPACE = "argocd"
 IN_CLUSTER = "https://kubernetes.default.svc"
 CONTROLLER = "application-controller"
+SETS = "applicationset-controller"
 PATIENCE = 600
 """The limit on every wait, in seconds, which suits a machine that is badly overloaded."""
 
@@ -81,6 +83,7 @@ def _installation():
         argo("AppProject", "default", **everything),
         repo_server(),
         _workload("StatefulSet", f"argocd-{CONTROLLER}", finalizers=[_RUNNING]),
+        _workload("Deployment", f"argocd-{SETS}", finalizers=[_RUNNING]),
     ]
 
 
@@ -177,7 +180,7 @@ class ArgoCD:
             # After any passing failure, an Application is looked at again within 20 s.
             CONTROLLER: f"{redis} --repo-server={repo} {client} --metrics-port=0 "
             "--app-resync=20 --app-resync-jitter=0 --repo-error-grace-period-seconds=0",
-            "applicationset-controller": f"--argocd-repo-server={repo} {client} "
+            SETS: f"--argocd-repo-server={repo} {client} "
             "--metrics-addr=0 --probe-addr=0 --webhook-addr=127.0.0.1:0",
         }.get(name, "").split()
         config = [f"--config-dir-path={self.folder / 'config'}"] if name == "cmp-server" else []
@@ -229,17 +232,18 @@ class ArgoCD:
 
     @contextlib.asynccontextmanager
     async def following_its_pod(self):
-        """Run the controller only while its Pod exists, as a kubelet would."""
+        """Run each controller that runs now only while its Pod exists, as a kubelet would."""
+        names = [name for name in (CONTROLLER, SETS) if self.is_running(name)]
 
         async def follow():
-            labels = f"app.kubernetes.io/name=argocd-{CONTROLLER}"
-            while True:
+            for name in itertools.cycle(names):
+                labels = f"app.kubernetes.io/name=argocd-{name}"
                 for pod in (await self.site.client.list(_PODS, NAMESPACE, labels=labels)).items:
                     if "deletionTimestamp" in pod["metadata"]:
-                        self.stop(CONTROLLER)
+                        self.stop(name)
                         await self.site.patch(pod, {"metadata": {"finalizers": None}})
                     else:
-                        await self.start(CONTROLLER)
+                        await self.start(name)
                 await asyncio.sleep(0.3)
 
         task = asyncio.create_task(follow())
@@ -249,6 +253,31 @@ class ArgoCD:
             task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await task
+
+    @contextlib.asynccontextmanager
+    async def with_sets(self):
+        """Run the ApplicationSet controller."""
+        await self.start(SETS)
+        try:
+            yield
+        finally:
+            self.stop(SETS)
+
+    @contextlib.asynccontextmanager
+    async def configured(self, data):
+        """Add settings to argocd-cm. The controller is started anew, so that it has read them."""
+
+        async def change(to):
+            if data:
+                self.stop(CONTROLLER)
+                await self.site.patch(o.config_map("argocd-cm"), {"data": to})
+                await self.start(CONTROLLER)
+
+        await change(data)
+        try:
+            yield
+        finally:
+            await change(dict.fromkeys(data))
 
     def is_running(self, name):
         return name in self._processes

@@ -1,8 +1,11 @@
 """Translate one Application into the spec of a Bundle."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from flotil.manifests import Json, ObjectRef, dig, parse_documents
+from flotil.errors import InputError
+from flotil.manifests import Json, ObjectRef, dig
 from flotil.project.importers.argocd import children, projects, sources, sync_policy
 from flotil.project.importers.argocd.ignore_differences import rules_for
 from flotil.project.importers.argocd.model import (
@@ -12,9 +15,11 @@ from flotil.project.importers.argocd.model import (
     Installation,
     Node,
     argo_kind,
+    embedded,
     fields_at,
 )
 from flotil.project.importers.argocd.repositories import Repositories
+from flotil.project.importers.model import NewFile
 from flotil.sources.loader import Loader
 
 IGNORED_EVERYWHERE = "resource.customizations.ignoreDifferences."
@@ -48,6 +53,8 @@ async def translate(
     found = await sources.translate(app, argo, repositories)
     findings.found += found.findings.found
     namespace = app.spec.section("destination").text("namespace", "default")
+    if len(found.specs) > 1:
+        await _omit_repeated(found.specs, app.name, namespace, loader)
     spec: Json = {"namespace": namespace, "sources": found.specs}
     labels_templates = _labels_templates(argo)
     if app.rendered is None and labels_templates:
@@ -55,7 +62,7 @@ async def translate(
         app.rendered = [each.body for each in made]
     if is_home and (any(known) or (not known and children.may_make_applications(found))):
         omit = [{"group": GROUP, "kind": kind, "optional": True} for kind in KINDS]
-        spec["sources"] = [{**source, "omit": omit} for source in found.specs]
+        spec["sources"] = [{**each, "omit": each.get("omit", []) + omit} for each in found.specs]
     if app.unrendered:
         problem = f"Any Applications that it makes are left out: {app.unrendered.message}."
         findings.partial(app.spec, "source", problem, "If it has some, import from the cluster.")
@@ -67,16 +74,52 @@ async def translate(
     if labels_templates and (overrides := _template_labels(app, argo)):
         spec["overrides"] = overrides
     projects.check(app, argo, spec, findings)
-    if "operation" in app.fields or dig(app.fields.value, "status", "operationState", "phase") in (
-        "Running",
-        "Terminating",
-    ):
-        findings.note(app.fields, "operation", "A sync is running.", "Let it end before you go on.")
-    if "deletionTimestamp" in app.metadata:
-        raise app.metadata.error("deletionTimestamp", "says that it is being deleted")
+    _check_state(app, findings)
     app.spec.ignore("project", "info", "revisionHistoryLimit")
     findings.found += app.spec.leftovers()
     result.spec = spec
+
+
+def share_namespaces(apps: Sequence[Translated]) -> None:
+    """An object has one owner, so only the first app that describes a Namespace declares it."""
+    first: dict[tuple[str, str], Json] = {}
+    for app in apps:
+        if app.spec and isinstance((own := app.spec["sources"][0]).get("path"), NewFile):
+            kept = first.setdefault((app.cluster, app.spec["namespace"]), own)
+            if kept is not own:
+                del app.spec["sources"][0]
+            if kept != own:
+                problem = "Another app describes this Namespace too, and its bundle declares it."
+                remedy = "Add these labels and annotations to that bundle's namespace.yaml."
+                policy = app.node.spec.section("syncPolicy")
+                app.findings.partial(policy, "managedNamespaceMetadata", problem, remedy)
+
+
+async def _omit_repeated(specs: list[Json], name: str, namespace: str, loader: Loader) -> None:
+    """Of sources that declare one object, Argo CD takes the last. A Bundle refuses the pair."""
+    later: set[ObjectRef] = set()
+    for spec in reversed(specs):
+        with suppress(InputError):  # A run reports it, and the pair too.
+            made = await children.render([spec], name, namespace, loader)
+            refs = {ObjectRef.of(each.body) for each in made}
+            refs = {
+                ref._replace(namespace="") if ref.namespace == namespace else ref for ref in refs
+            }
+            if repeated := sorted(refs & later):
+                targets = (ref._asdict().items() for ref in repeated)
+                spec["omit"] = [{k: v for k, v in each if v or k == "group"} for each in targets]
+            later |= refs
+
+
+def _check_state(app: Node, findings: Findings) -> None:
+    status = app.fields.value.get("status")
+    if "deletionTimestamp" in app.metadata:
+        raise app.metadata.error("deletionTimestamp", "says that it is being deleted")
+    if "operation" in app.fields or dig(status, "operationState", "phase") == "Running":
+        findings.note(app.fields, "operation", "A sync is running.", "Let it end before you go on.")
+    if dig(status, "sync", "status") == "OutOfSync":
+        problem = "It is out of sync, so the adoption would also deploy what Argo CD has not."
+        findings.note(app.fields, "status", problem, "Sync it first.")
 
 
 def _ignore_rules(app: Node, argo: Installation, findings: Findings) -> list[Json]:
@@ -91,8 +134,8 @@ def _ignore_rules(app: Node, argo: Installation, findings: Findings) -> list[Jso
             target = (
                 {"group": "*", "kind": "*"} if kind == "all" else {"group": group, "kind": kind}
             )
-            for body, _ in parse_documents(argo.setting(key).encode(), str(origin)):
-                entries += [fields_at(body | target, origin)] if isinstance(body, dict) else []
+            if isinstance(body := embedded(argo.settings, key), dict):
+                entries.append(fields_at(body | target, origin))
     return [rule for entry in entries for rule in rules_for(entry, findings)]
 
 

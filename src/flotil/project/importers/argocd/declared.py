@@ -1,6 +1,8 @@
 """Read an Argo CD from a repository: find the top Applications, and work out what they make."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from flotil.project.importers.argocd.kustomize import entries, kustomizations
 from flotil.project.importers.argocd.model import (
     APPLICATION,
     APPLICATION_SET,
+    GROUP,
     IN_CLUSTER,
     SECRET_TYPE,
     Installation,
@@ -26,6 +29,7 @@ from flotil.project.importers.model import Finding, ImportedCluster, Severity
 from flotil.sources.content import LOCAL_TREE
 from flotil.sources.files import has_kustomization, read_content
 from flotil.sources.loader import Loader
+from flotil.spec.base import SUBDOMAIN
 
 _MAX_DEPTH = 20
 _SETTING_MARKS = (SECRET_TYPE, settings.SETTINGS, "AppProject")
@@ -59,10 +63,10 @@ class RepositoryReader:
             raise InputError(f"{path}: has no environment {unknown[0]}", remedy=known)
         if not environments:
             found = [await self._entry(each) for each in _candidates(path)]
-            failures = [entry.failure for entry in found if entry.failure]
-            if failures and not (variants or any(entry.objects for entry in found)):
-                raise failures[0]
             argo = await self._installation(IN_CLUSTER, found)
+            failures = [entry.failure for entry in found if entry.failure]
+            if failures and not (variants or argo.nodes):
+                raise failures[0]
             if not (variants and all(node.failure for node in argo.nodes)):
                 return [argo]
         return [
@@ -81,6 +85,7 @@ class RepositoryReader:
                 name = LOCAL_TREE.name(path)
                 objects = read_fields(read_content(path, name), name)
                 objects += [item for each in objects for item in _items(each)]
+                _check_kinds(objects)
         except InputError as error:
             return _Entry(path, failure=error)
         return _Entry(path, [each for each in objects if _is_relevant(each.value)])
@@ -99,7 +104,10 @@ class RepositoryReader:
             known = list(argo.destinations)
             for entry in found:
                 entry.nodes = []
-                await self._add(entry.objects, None, entry, argo)
+                try:
+                    await self._add(entry.objects, None, entry, argo)
+                except InputError as error:
+                    entry.failure = error
             if sorted(map(repr, known)) == sorted(map(repr, argo.destinations)):
                 break
         _keep_top_entries(found, argo)
@@ -117,6 +125,9 @@ class RepositoryReader:
                 default = parent.spec.section("destination").text("namespace") if parent else ""
                 namespace = meta.text("namespace") or default or argo.namespace
                 node = Node(kind, namespace, meta.required("name"), fields, parent)
+                for key, text in (("name", node.name), ("namespace", namespace)):
+                    if not re.fullmatch(SUBDOMAIN, text):
+                        raise meta.error(key, "is not a valid name for an object")
                 # An app of apps may list itself.
                 if all(node.key != above.key for above in node.ancestors()):
                     added.append(node)
@@ -149,6 +160,14 @@ class RepositoryReader:
 
 def _is_relevant(body: Json) -> bool:
     return bool(argo_kind(body)) or settings.is_setting(body)
+
+
+def _check_kinds(objects: list[Fields]) -> None:
+    """A misspelt kind would otherwise pass for one of another project of Argo's."""
+    for each in objects:
+        is_like_one = any(dig(each.value, "spec", key) for key in ("destination", "generators"))
+        if is_like_one and GROUP in str(each.value.get("apiVersion")) and not argo_kind(each.value):
+            raise each.error("kind", f"must be {APPLICATION} or {APPLICATION_SET}")
 
 
 def _items(fields: Fields) -> list[Fields]:
@@ -225,7 +244,10 @@ def _keep_top_entries(found: list[_Entry], argo: Installation) -> None:
             origin = Origin(name)
             argo.findings.append(Finding(origin, "file", problem, remedy, name, Severity.SKIPPED))
         read |= entry.reads
-        for node in entry.nodes:
+        # A file may hold a parent together with its children, which then count as children.
+        tops = {node: [node, *node.ancestors()][-1] for node in entry.nodes}
+        sizes = Counter(tops.values())
+        for node in sorted(entry.nodes, key=lambda each: -sizes[tops[each]]):
             if node.parent and kept.get(node.parent.key) is not node.parent:
                 continue
             first = kept.setdefault(node.key, node)

@@ -21,6 +21,7 @@ from flotil.project.importers.argocd.model import (
     Destination,
     Node,
     UnsupportedError,
+    embedded,
     fields_at,
     text_map,
 )
@@ -61,7 +62,7 @@ async def expand(
 
 def _patched(app: Json, text: str, spec: Fields) -> Json:
     """A patch replaces lists except for the finalizers, and cannot change the project."""
-    patch = _parsed(text.encode(), f"{spec.origin('templatePatch')} (templatePatch)") or {}
+    patch = embedded(spec, "templatePatch", text) or {}
     patched = merge_patch(app, patch)
     if not all(isinstance(dig(patched, key), dict) for key in ("metadata", "spec")):
         raise spec.error("templatePatch", "must give a map with metadata or spec")
@@ -120,7 +121,7 @@ class _Generators:
         return nested if self.templates.go else dict(_flat(nested))
 
     def _list(self, own: Fields) -> list[Json]:
-        more = _parsed(own.text("elementsYaml").encode(), str(own.origin("elementsYaml"))) or []
+        more = embedded(own, "elementsYaml") or []
         if not (isinstance(more, list) and all(isinstance(each, dict) for each in more)):
             raise own.error("elementsYaml", "must hold a list of maps")
         return [self._params(each.value) for each in own.sections("elements")] + more
@@ -161,7 +162,8 @@ class _Generators:
                 found.append(self._path_params(path, "", prefix))
                 continue
             name = checkout.name(path)
-            content = _parsed(read_content(root / path, name), name) or {}
+            documents = parse_documents(read_content(root / path, name), name)
+            content = documents[0][0] if documents else {}
             folder, file = posixpath.split(path)
             for each in content if isinstance(content, list) else [content]:
                 if not isinstance(each, dict):
@@ -218,10 +220,6 @@ def _kind(generator: Fields) -> str:
     if len(kinds) != 1:
         raise InputError(f"{generator.origin()}: a generator must be of exactly one kind")
     return kinds[0]
-
-
-def _parsed(data: bytes, name: str) -> Any:
-    return next((value for value, _ in parse_documents(data, name)), None)
 
 
 def _flat(value: Any, path: str = "") -> dict[str, str]:

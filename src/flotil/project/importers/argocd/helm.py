@@ -9,7 +9,7 @@ from flotil.errors import InputError
 from flotil.manifests import Json, parse_documents
 from flotil.manifests.merging import merge_patches
 from flotil.project.importers.argocd import helm_parameters
-from flotil.project.importers.argocd.model import UnsupportedError
+from flotil.project.importers.argocd.model import UnsupportedError, embedded
 from flotil.project.importers.argocd.repositories import Checkout, without_login
 from flotil.project.importers.argocd.source_context import AppSource, inside
 from flotil.project.importers.fields import Fields
@@ -144,10 +144,12 @@ def _parsed(data: bytes, name: str) -> Json:
 
 def _inline_values(options: Fields) -> Json:
     """With `valuesObject`, Argo CD does not read `values` at all."""
-    text = options.text("values")
+    options.ignore("values")
     if (given := options.take("valuesObject", dict)) is not None:
         return given
-    return _parsed(text.encode(), f"{options.origin('values')} (values)")
+    if not isinstance(values := embedded(options, "values") or {}, dict):
+        raise options.error("values", "must hold a map")
+    return values
 
 
 def _with_parameters(values: Json, source: AppSource, options: Fields, files: list[_File]) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from flotil.errors import InputError
-from flotil.manifests import Json, Origin, dig
+from flotil.manifests import Json, Origin, dig, parse_documents
 from flotil.project.importers.fields import Fields
 from flotil.project.importers.model import Finding, ImportedCluster, Severity
 
@@ -32,6 +32,16 @@ def text_map(fields: Fields, key: str) -> dict[str, str]:
     if not all(isinstance(item, str) for item in found.values()):
         raise fields.error(key, "must be a map of strings", "Put numbers and booleans in quotes.")
     return found
+
+
+def embedded(fields: Fields, key: str, text: str | None = None) -> Any:
+    """Parse the YAML that a field holds as text, or `text` if that was made from the field."""
+    data = (fields.text(key) if text is None else text).encode(errors="replace")
+    try:
+        return next((value for value, _ in parse_documents(data, "its line")), None)
+    except InputError as error:
+        problem = error.message.replace("its line:", "in its line ", 1)
+        raise fields.error(key, problem, "Correct it, or the parameters that it uses.") from None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from flotil.project.importers.argocd.application import Translated
 from flotil.project.importers.argocd.generators import selects
 from flotil.project.importers.argocd.model import Node, text_map
 from flotil.project.importers.fields import Fields
+from flotil.project.importers.source_folding import group_by
 
 _WAVE = "argocd.argoproj.io/sync-wave"
 
@@ -44,16 +45,9 @@ def apply_order(apps: Sequence[Translated]) -> None:
                     before[app] |= {e.name for e in earlier if not (e.spec or {}).get("suspend")}
         if own := {app: rank for app, rank in ranked.items() if app.node.owner is parent}:
             _add_stages(parent, own, apps)
-    bundles = defaultdict(list)
-    for app in apps:
-        bundles[app.name].append(app)
-    for app in apps:
-        assert app.spec is not None
-        if shared := set.intersection(*(before[each] for each in bundles[app.name])):
-            app.spec["dependsOn"] = [{"name": name} for name in sorted(shared)]
-        if lost := ", ".join(sorted(before[app] - shared)):
-            problem = f"It follows {lost} on some clusters only, and dependsOn is for all."
-            app.findings.partial(app.node.metadata, "annotations", problem, "Split the Bundle.")
+    for app, names in before.items():
+        if app.spec and names:
+            app.spec["dependsOn"] = [{"name": name} for name in sorted(names)]
 
 
 def _wave(node: Node) -> int:
@@ -79,15 +73,24 @@ def _add_stages(owner: Node, ranked: dict[Translated, int], apps: Sequence[Trans
             # Argo CD leaves an Application that no step selects to be synced by hand.
             limit = _limit(steps[rank], size) if rank < len(steps) else {"approval": True}
             stages.append({"name": f"step-{rank + 1}", "clusters": {"names": clusters}, **limit})
-        for app in bundle:
-            assert app.spec is not None
-            if len(stages) > 1 or len(bundle) > 1 or "approval" in stages[0]:
-                app.spec["rollout"] = {"stages": stages}
+        specs = [app.spec for app in bundle if app.spec]
+        if len(stages) > 1 and len(list(group_by(specs, _common_fields))) > 1:
+            problem = "Its clusters differ in more than sources, so each kind gets its own Bundle."
+            remedy = "Stages do not order Bundles. Apply them in turn with --only, or merge them."
+            for app in bundle:
+                app.findings.partial(owner.spec, "strategy", problem, remedy)
+            stages = [{**stage, "optional": True} for stage in stages]
+        for spec in specs if len(bundle) > 1 or "approval" in stages[0] else ():
+            spec["rollout"] = {"stages": stages}
     for app, rank in ranked.items():
         earlier = (each for each, other in ranked.items() if other < rank)
         if any(each.name != app.name and each.cluster != app.cluster for each in earlier):
             problem = "It also waits for other apps on other clusters, and a Bundle does not."
             app.findings.partial(owner.spec, "strategy", problem, "Apply those first, with --only.")
+
+
+def _common_fields(spec: Json) -> Json:
+    return {k: v for k, v in spec.items() if k not in ("sources", "overrides", "createNamespace")}
 
 
 def _limit(step: Fields, size: int) -> Json:

@@ -66,7 +66,9 @@ def check(app: Node, argo: Installation, spec: Json, findings: Findings) -> None
 def limits_of(project: Fields) -> Iterator[Finding]:
     """Report once what a project allows its Applications, unless that is everything."""
     limits, name = project.section("spec"), project.section("metadata").text("name")
-    limits.ignore("description", "syncWindows", "signatureKeys", "sourceIntegrity")
+    for window in limits.sections("syncWindows"):
+        window.ignore(*window.value)
+    limits.ignore("description", "signatureKeys", "sourceIntegrity")
     limits.ignore("destinationServiceAccounts", "sourceNamespaces")
     anywhere = any(
         each.text("namespace") == "*" and "*" in (each.text("server"), each.text("name"))

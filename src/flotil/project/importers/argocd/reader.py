@@ -34,9 +34,10 @@ from flotil.project.importers.model import (
     Severity,
 )
 from flotil.sources.loader import Loader
-from flotil.sources.model import SourceAccess
 from flotil.sources.session import SourceContext
+from flotil.util.text import join_first
 
+_NAMES_SHOWN = 6
 _SETTINGS = {
     "resource.exclusions": "Argo CD leaves these kinds alone. Check that the diff creates none.",
     "resource.inclusions": "Argo CD leaves other kinds alone. Check that the diff creates none.",
@@ -52,12 +53,10 @@ _HARMLESS = ("actions.", "ignoreResourceUpdates.", "knownTypeFields.", "useOpenL
 
 async def read(request: ImportRequest) -> Imported:
     """With a path and a context, Applications come from the cluster and files from the path."""
-    context = SourceContext(SourceAccess())
+    context = SourceContext(request.access)
     try:
-        async with Loader() as loader:
+        async with Loader(request.access) as loader:
             repositories = Repositories(context)
-            if request.path and not request.path.exists():
-                raise InputError(f"{request.path}: no such file or folder")
             await repositories.add(request.path, request.repos)
             found = await _installations(request, repositories, loader)
             result = Imported()
@@ -71,16 +70,16 @@ async def read(request: ImportRequest) -> Imported:
     everything = [app for each in apps for app in each]
     assign_names([app for app in everything if app.spec is not None or app.is_left_out])
     ordering.apply_order([app for app in everything if app.spec is not None])
+    application.share_namespaces(everything)
     for argo, own in zip(found, apps, strict=True):
         result.findings += [*argo.findings, *_general_findings(argo, own)]
-        result.steps += retirement.steps(argo, own)
+    result.steps = retirement.steps(zip(found, apps, strict=True))
     for app in everything:
         origin = app.node.fields.origin()
         result.findings += [
             replace(f, app=app.name, cluster=app.cluster) for f in app.findings.found
         ]
         if app.spec is not None:
-            _drop_default_release_names(app)
             result.apps.append(
                 App(
                     name=app.name,
@@ -95,6 +94,7 @@ async def read(request: ImportRequest) -> Imported:
         remedy = "If it is another repository, name a checkout of that one with --repo URL=DIR."
         origin = Origin(str(request.path))
         result.findings.append(Finding(origin, "repoURL", problem, remedy, severity=Severity.NOTE))
+    # A cluster that Argo CD only runs on is listed too, since the steps name it.
     used = {app.cluster for app in result.apps} | {argo.home.name for argo in found}
     result.clusters = [each for each in result.clusters if each.name in used]
     if len(result.clusters) == 1:
@@ -108,8 +108,7 @@ async def _installations(
     if request.path and not request.contexts:
         reader = RepositoryReader(repositories, loader, request.namespace)
         return await reader.read(request.path, request.environments)
-    if request.environments:
-        raise InputError("a cluster has no environments", remedy="Leave the option out.")
+    request.refuse("a cluster", "environments")
     return [await read_cluster(config, request.namespace) for config in request.configs()]
 
 
@@ -135,7 +134,7 @@ async def _translate(
             if node.kind == APPLICATION:
                 await application.translate(app, argo, repositories, loader)
             else:
-                argo.findings += _set_findings(node, argo)
+                argo.findings += _set_findings(node)
         except InputError as error:
             node.failure = error
             app.is_left_out, app.findings.found = True, [skipped(error, node)]
@@ -176,13 +175,8 @@ def _labels(destination: Destination) -> dict[str, str]:
     return {key: value for key, value in destination.labels.items() if key != SECRET_TYPE}
 
 
-def _set_findings(node: Node, argo: Installation) -> Iterator[Finding]:
+def _set_findings(node: Node) -> Iterator[Finding]:
     spec = node.spec
-    problem = f"ApplicationSet {node.name} was expanded once, and its generators do not run again."
-    remedy = "Add a Bundle for each new app, and add each new cluster to the Fleet and its Bundles."
-    if argo.controllers is None and "'clusters':" in repr(spec.value.get("generators")):
-        remedy += " Clusters that the repository does not register are missing: add --context."
-    yield spec.finding("generators", problem, remedy, severity=Severity.NOTE)
     for step in ordering.steps_of(node):
         ordering.check_step(step)
     for key in spec.value:
@@ -194,6 +188,22 @@ def _general_findings(argo: Installation, apps: list[Translated]) -> Iterator[Fi
     imported = [app.node for app in apps if app.spec is not None]
     for name in sorted({node.spec.text("project") for node in imported} & argo.projects.keys()):
         yield from projects.limits_of(argo.projects[name])
+    if sets := [node for node in argo.nodes if node.kind != APPLICATION and not node.failure]:
+        names = join_first([node.name for node in sets], _NAMES_SHOWN)
+        problem = f"The ApplicationSets ({names}) were expanded once, and generate nothing more."
+        remedy = "Add a Bundle for each new app, and add each new cluster to the Fleet and Bundles."
+        yield sets[0].spec.finding("generators", problem, remedy, severity=Severity.NOTE)
+    for node in sets if argo.controllers is None and not argo.destinations else ():
+        if "'clusters':" in repr(node.spec.value.get("generators")):
+            problem = "The repository registers no cluster, so its cluster generator misses them."
+            yield node.spec.finding("generators", problem, "Import again with --context.")
+    parents = {above for node in imported for above in node.ancestors()}
+    for app in apps:
+        is_parent = app.node.kind == APPLICATION and app.spec is None and not app.is_left_out
+        if is_parent and app.node not in parents:
+            problem = f"{app.name} deploys only Argo CD's own objects, and stays with Argo CD."
+            remedy = "It needs no Bundle."
+            yield app.node.spec.finding("source", problem, remedy, severity=Severity.NOTE)
     if manual := [node for node in imported if not is_automated(node)]:
         problem = "Some apps are synced by hand, and an apply of the project syncs all."
         remedy = "Their Bundles have `prune: false`. Apply with --only, or give them an approval."
@@ -204,9 +214,3 @@ def _general_findings(argo: Installation, apps: list[Translated]) -> Iterator[Fi
         is_harmless = key.removeprefix("resource.customizations.").startswith(_HARMLESS)
         if remedy and not (is_harmless or key.startswith(IGNORED_EVERYWHERE)):
             yield argo.settings.finding(key, "This setting of Argo CD's is not carried.", remedy)
-
-
-def _drop_default_release_names(app: Translated) -> None:
-    for source in (app.spec or {})["sources"]:
-        if source.get("helm", {}).get("releaseName") == app.name:
-            del source["helm"]["releaseName"]

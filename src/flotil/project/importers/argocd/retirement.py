@@ -6,7 +6,8 @@ meanwhile. All this precedes the adoption, which would start an Argo CD that dep
 
 import json
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from flotil.project.importers.argocd.application import Translated
 from flotil.project.importers.argocd.model import (
@@ -19,10 +20,16 @@ from flotil.project.importers.argocd.model import (
 )
 from flotil.project.importers.model import Phase, Step
 
-_CHILDREN = (
+_RESOURCES = (
     "jsonpath={range .items[*]}{.metadata.name}"
     '{range .status.resources[*]} {.kind}/{.name}{end}{"\\n"}{end}'
 )
+_OWNED = (
+    'jsonpath={range .items[?(@.metadata.ownerReferences[0].name=="NAME")]}'
+    '{.metadata.name}{"\\n"}{end}'
+)
+_NO_OWNER = {"metadata": {"ownerReferences": None}}
+_APPLICATIONS = f"applications.{GROUP}"
 _NAME = "app.kubernetes.io/name=argocd"
 _USUAL = [
     Controller("deployment/argocd-applicationset-controller", f"{_NAME}-applicationset-controller"),
@@ -30,9 +37,39 @@ _USUAL = [
 ]
 # With the annotation, a controller that was not stopped after all leaves the finalizers off.
 _RELEASE = {"finalizers": None, "annotations": {"argocd.argoproj.io/skip-reconcile": "true"}}
+_CHECK = (
+    "Look for parents that the repository does not declare. If this prints a name, that app may "
+    "make the Applications again and later prune them with all their objects, so stop, and import "
+    "again with --context."
+)
+_STOP = (
+    "Once no sync is running, stop Argo CD's controllers, and go on only if that succeeds. Never "
+    "use `argocd app delete`, which runs delete hooks even without a cascade. If an operator runs "
+    "Argo CD, stop that first."
+)
+_PAUSE = (
+    "These parents were not imported, and would make their children again. Turn off their "
+    "automated sync, and remove the children from their sources before you sync them."
+)
+_PARENTS = (
+    "Remove the parents and ApplicationSets, top first. The Applications that they made stay, so "
+    "Argo CD goes on syncing any that were not imported."
+)
+_CHILDREN = (
+    "Remove the imported Applications. Without finalizers, nothing else is deleted and no hook "
+    "runs. Also take them, and their parents, out of whatever applied them to the cluster."
+)
+_START = "Start the controllers again, for the Applications that remain."
+_ORDER = (_CHECK, _STOP, _PAUSE, _PARENTS, _CHILDREN, _START)
 
 
-def steps(argo: Installation, apps: Sequence[Translated]) -> Iterator[Step]:
+def steps(installations: Iterable[tuple[Installation, Sequence[Translated]]]) -> list[Step]:
+    """Keep like steps of every Argo CD together, since the report merges them."""
+    found = [step for argo, apps in installations for step in _steps(argo, apps)]
+    return [step for text in _ORDER for step in found if step.text.startswith(text)]
+
+
+def _steps(argo: Installation, apps: Sequence[Translated]) -> Iterator[Step]:
     imported = [app for app in apps if app.spec is not None]
     if not imported:
         return
@@ -40,75 +77,51 @@ def steps(argo: Installation, apps: Sequence[Translated]) -> Iterator[Step]:
     parents = {above for app in imported for above in app.node.ancestors()}
     ordered = sorted(parents, key=lambda node: (len(list(node.ancestors())), node.key))
 
-    def kubectl(namespace: str, *arguments: str) -> str:
+    def kubectl(*arguments: str, namespace: str = argo.namespace) -> str:
         return argo.home.command("kubectl", "-n", namespace, *arguments)
 
     def patch(node: Node, body: object) -> str:
         text = json.dumps(body, separators=(",", ":"))
-        return kubectl(node.namespace, "patch", _name(node), "--type=merge", "-p", text)
+        return kubectl("patch", _name(node), "--type=merge", "-p", text, namespace=node.namespace)
 
     def forget(node: Node) -> str:
-        is_set = node.kind == APPLICATION_SET
-        delete = ("delete", _name(node), *(["--cascade=orphan"] if is_set else []))
-        release = patch(node, {"metadata": {"finalizers": None} if is_set else _RELEASE})
-        return f"{release} && {kubectl(node.namespace, *delete)}"
-
-    def scale(controller: Controller, replicas: int) -> str:
-        return kubectl(argo.namespace, "scale", controller.workload, f"--replicas={replicas}")
-
-    def step(text: str, commands: Sequence[str], app: Translated | None = None) -> Step:
-        name, cluster = (app.name, app.cluster) if app else ("", "")
-        return Step(Phase.STOP, text, tuple(commands), name, cluster)
+        if node.kind == APPLICATION:
+            delete = kubectl("delete", _name(node), namespace=node.namespace)
+            return f"{patch(node, {'metadata': _RELEASE})} && {delete}"
+        # A garbage collector whose cache lags deletes dependents even with --cascade=orphan.
+        owned = _OWNED.replace("NAME", node.name)
+        listing = kubectl("get", _APPLICATIONS, "-o", owned, namespace=node.namespace)
+        disown = patch(replace(node, kind=APPLICATION, name="%APP%"), _NO_OWNER)
+        release = patch(node, {"metadata": {"finalizers": None}})
+        delete = kubectl("delete", _name(node), "--cascade=orphan", namespace=node.namespace)
+        return f"{listing} | xargs -I %APP% {disown} && {release} && {delete}"
 
     if argo.controllers is None:
         names = sorted(node.name for node in parents if node.kind == APPLICATION)
         unknown = "".join(f" && $1 != {json.dumps(name)}" for name in names)
         others = f"/ Application(Set)?\\//{unknown} {{ print $1; n++ }} END {{ exit (n > 0) }}"
-        listing = kubectl(argo.namespace, "get", f"applications.{GROUP}", "-o", _CHILDREN)
-        yield Step(
-            Phase.PREPARE,
-            "Look for parents that the repository does not declare. If this prints a name, that "
-            "app may make the Applications again and later prune them with all their objects, so "
-            "stop, and import again with --context.",
-            (f"{listing} | awk {shlex.quote(others)}",),
-        )
+        listing = kubectl("get", _APPLICATIONS, "-o", _RESOURCES)
+        yield Step(Phase.PREPARE, _CHECK, (f"{listing} | awk {shlex.quote(others)}",))
     has_sets = any(node.kind == APPLICATION_SET for node in argo.nodes)
     controllers = argo.controllers or _USUAL[not has_sets :]
-    stop = [scale(each, 0) for each in controllers] + [
-        kubectl(argo.namespace, "wait", "--for=delete", "pod", "-l", each.selector, "--timeout=10m")
-        for each in controllers
-    ]
+    stop = [kubectl("scale", each.workload, "--replicas=0") for each in controllers]
+    wait = ("wait", "--for=delete", "pod", "--timeout=10m", "-l")
+    stop += [kubectl(*wait, each.selector) for each in controllers]
     unchecked = "" if argo.controllers else " These are their usual names and replica counts."
-    yield step(
-        "Once no sync is running, stop Argo CD's controllers, and go on only if that succeeds. "
-        "Never use `argocd app delete`, which runs delete hooks even without a cascade. If an "
-        f"operator runs Argo CD, stop that first.{unchecked}",
-        stop,
-    )
-    if staying := [node for node in ordered if node in left]:
-        yield step(
-            "These parents were not imported, and would make their children again. Turn off their "
-            "automated sync, and remove the children from their sources before you sync them.",
-            [patch(node, {"spec": {"syncPolicy": {"automated": None}}}) for node in staying],
-        )
-    if leaving := [node for node in ordered if node not in left]:
-        yield step(
-            "Remove the parents and ApplicationSets, top first. The Applications that they made "
-            "stay, so Argo CD goes on syncing any that were not imported.",
-            [forget(node) for node in leaving],
-        )
-    text = (
-        "Remove the imported Applications. Without finalizers, nothing else is deleted and no hook "
-        "runs. Also take them, and their parents, out of whatever applied them to the cluster."
-    )
+    yield Step(Phase.STOP, _STOP + unchecked, tuple(stop))
+    for node in ordered:
+        if node in left and node.kind == APPLICATION:
+            manual = patch(node, {"spec": {"syncPolicy": {"automated": None}}})
+            yield Step(Phase.STOP, _PAUSE, (manual,))
+        else:
+            yield Step(Phase.STOP, _PARENTS, (forget(node),))
     for app in (each for each in imported if each.node not in parents):
-        yield step(text, [forget(app.node)], app)
-    is_used = any(app.spec and app.spec["namespace"] == argo.namespace for app in imported)
+        yield Step(Phase.STOP, _CHILDREN, (forget(app.node),), app.name, app.cluster)
+    at_home = (app.spec for app in imported if app.spec and app.cluster == argo.home.name)
+    is_used = any(spec["namespace"] == argo.namespace for spec in at_home)
     keep = f" Keep the namespace {argo.namespace}, which will hold inventories." if is_used else ""
-    yield step(
-        f"Start the controllers again, for the Applications that remain.{keep}",
-        [scale(each, each.replicas) for each in reversed(controllers)],
-    )
+    start = (kubectl("scale", c.workload, f"--replicas={c.replicas}") for c in controllers[::-1])
+    yield Step(Phase.STOP, _START + keep, tuple(start))
 
 
 def _name(node: Node) -> str:

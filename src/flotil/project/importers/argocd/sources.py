@@ -65,6 +65,9 @@ async def translate(app: Node, argo: Installation, repositories: Repositories) -
         if not ("chart" in fields or url.startswith("oci://")):
             checkout = await repositories.open(url, fields.text("targetRevision"), path)
             path = inside(fields, "path", path.lstrip("/"))
+            if checkout.failure:
+                problem = "Its repository could not be read, so the source has not been checked."
+                findings.partial(fields, "repoURL", problem, "Import again with --repo URL=DIR.")
             fields = _with_overrides(app, fields, checkout, path)
         source = AppSource(app, argo, fields, index, checkout, path or ".", refs, findings)
         result.specs.append(_translate(source))
