@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-import yaml
 
 from flotil.kube import Resource, load_config
 from flotil.manifests import dig
@@ -370,9 +369,7 @@ async def test_application_sets_give_what_the_real_controller_makes(
             await argocd.site.add(*clusters, *sets)
 
             async def generated():
-                owners = await argocd.run(f"kubectl -n {NAMESPACE} get applicationsets -o yaml")
-                statuses = [each.get("status", {}) for each in yaml.safe_load(owners)["items"]]
-                return all(each.get("conditions") for each in statuses) and statuses
+                return ours.keys() <= (await applications(argocd, "gen-")).keys()
 
             await argocd.until(generated)
             # Another test may have left a cluster registered.
