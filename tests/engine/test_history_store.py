@@ -3,11 +3,15 @@
 import base64
 import itertools
 import json
+import random
 
 import pytest
 
-from flotil.engine import OwnershipError, RollbackError, SoakError
+from flotil.engine import OwnershipError, Rendered, RollbackError, SoakError
+from flotil.engine.history import archive, snapshot
 from flotil.kube import LOCK_ANNOTATION, SECRETS, record_store
+from flotil.manifests import Manifest, Origin
+from flotil.spec import BundleSpec
 from tests.engine.histories import (
     history_secrets,
     outline,
@@ -117,7 +121,7 @@ async def test_a_revision_is_good_only_until_it_is_seen_to_fail(app, kube):
     await app.apply(version(2), spec=spec)
     repair, soaked, *_ = await app.history()
     assert (soaked.outcome, soaked.errors[0].message) == ("failed", "Job crashed")
-    assert not (repair.good or soaked.good)
+    assert (repair.good, soaked.good) == (False, False)
 
 
 async def test_an_account_without_secrets_applies_and_is_told(app, kube):
@@ -207,3 +211,16 @@ async def test_a_kill_at_any_write_loses_and_leaves_nothing(app, kube, tmp_path,
         await each.destroy()
         assert not await history_secrets(each)
     assert write > 6
+
+
+async def test_fifty_thousand_objects_are_stored_and_read(app, kube):
+    filler = random.Random(0)
+    bodies = (o.config_map(f"cm-{n}", key=filler.randbytes(32).hex()) for n in range(50_000))
+    rendered = Rendered(manifests=[Manifest(body, Origin("all.yaml", 1)) for body in bodies])
+    compressed = await archive.compress(snapshot.encode(rendered, BundleSpec()))
+    stored, sealed = archive.Archive(kube.client, app.id), archive.seal(compressed, b"", (), b"")
+    await stored.write(sealed)
+    assert len(await history_secrets(app)) > 2
+    read = snapshot.decode(await stored.read(sealed.digest), BundleSpec())
+    assert read.manifests == rendered.manifests
+    await stored.prune(())

@@ -28,10 +28,18 @@ from flotil.engine.history.rollback import (
     last_good,
     rollback_target,
 )
+from flotil.engine.history.transfer import (
+    StoredManifests,
+    export_manifests,
+    import_manifests,
+    remove_manifests,
+    without_manifests,
+)
 from flotil.engine.hooks.annotations import has_hook_annotation
 from flotil.engine.inventory.entries import Entries, InventoryEntry
 from flotil.engine.inventory.projects import find_departed
 from flotil.engine.inventory.record import Inventory
+from flotil.engine.inventory.record import check_header as check_inventory_header
 from flotil.engine.inventory.store import InventoryStore
 from flotil.engine.model.bundle import Bundle
 from flotil.engine.model.cluster import Cluster, connect
@@ -207,7 +215,12 @@ __all__ = [
     "SoakError",
     "Stats",
     "StatusCheck",
+    "StoredManifests",
     "Strategy",
+    "export_manifests",
+    "import_manifests",
+    "remove_manifests",
+    "without_manifests",
     "UnfinishedApply",
     "Upcoming",
     "VariableNotSetError",
@@ -222,6 +235,7 @@ __all__ = [
     "calls_for_rollback",
     "check_bundle_name",
     "check_diff_request",
+    "check_inventory_header",
     "check_namespace",
     "check_run_variables",
     "compare_objects",

@@ -99,7 +99,7 @@ class Executor:
             async with run.in_time():
                 async with lock.held():
                     await self._store_auxiliary_records(final=False)
-                    await self._history.start(self._save_header_later)
+                    self._history.start(self._save_header_later)
                     await self._phases.run()
                     await self._history.finish(remove=self._is_emptied())
                 if (namespace := self._pruner.inventory_namespace) and run.report.errors:
@@ -118,7 +118,7 @@ class Executor:
         finished = False
         try:
             async with self._run.in_time(), lock.held():
-                await self._history.start(self._save_header_later)
+                self._history.start(self._save_header_later)
                 await self._history.finish(remove=False)
             finished = True
         finally:
@@ -199,7 +199,7 @@ class Executor:
                     run.report.failed(error)
                     remove = False
                 self._outcome.end(None if finished else interruption)
-                await self._history.end(None if finished else interruption, remove=remove)
+                await self._history.end(None if finished else interruption)
                 lock.header = self._header()
                 try:
                     await lock.release(remove=remove)

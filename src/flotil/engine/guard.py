@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from flotil.engine.context import RunContext
+from flotil.engine.history.keys import put_keys_aside
 from flotil.engine.inventory.record import Inventory
 from flotil.engine.inventory.store import (
     HISTORY_KEY_ROLE,
@@ -83,6 +84,7 @@ class DeleteGate:
     another cluster, so that deleting them here loses nothing. A `namespace_scoped` gate reads only
     the namespaces of the objects that it checks. `on_hub` makes reasons name fields, not flags.
     Nothing of another bundle of the `project` is ever collected. `gone` is as in `ProjectScope`.
+    `removes` says that the bundle itself is going, and needs no key of its history kept.
     """
 
     def __init__(
@@ -95,6 +97,7 @@ class DeleteGate:
         rules: Sequence[ObjectRule] = (),
         namespace_scoped: bool = False,
         on_hub: bool = False,
+        removes: bool = False,
         project: str = "",
         gone: Collection[str] = (),
         writing: Callable[[ObjectRef], AbstractAsyncContextManager[object]] = nullcontext,
@@ -107,6 +110,7 @@ class DeleteGate:
         self._deleted_apis: set[str] = set()
         self._spared: dict[ObjectRef, str] = {}
         self._spared_by_owner: dict[str, dict[str, GraphNode]] = {}
+        self._removed_bundle = bundle.hash if bundle and removes else ""
         self._graphs = GraphCache(client, namespace_scoped=namespace_scoped)
 
     @classmethod
@@ -118,6 +122,7 @@ class DeleteGate:
             bundle=run.bundle_id,
             rules=run.spec.objects,
             namespace_scoped=run.is_namespace_scoped,
+            removes=run.verb.removes,
             on_hub=run.request.driver.is_controller,
             project=project.name if project else run.store.latest.project,
             gone=project.gone if project else (),
@@ -166,6 +171,8 @@ class DeleteGate:
         if verdict.refusal:
             raise DeleteRefusedError(verdict.refusal)
         async with self._writing(ref):
+            if ref.group_kind == kinds.NAMESPACE:
+                await put_keys_aside(self._client, ref.name, warn, but=self._removed_bundle)
             return await self._client.delete(
                 resource,
                 ref.namespace,

@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from flotil.engine.changeset import ChangeSet
 from flotil.engine.context import RunContext
 from flotil.engine.history.records import HistoryAction, HistoryRecord, RecordedError
+from flotil.engine.inventory.lookup import summarize
+from flotil.engine.inventory.record import Inventory
 from flotil.engine.model.errors import ObjectError, SkipError
 from flotil.engine.ownership.managed_fields import digest
 from flotil.engine.request import Verb
@@ -20,7 +22,7 @@ from flotil.manifests import ObjectRef
 
 _MAX_ERRORS = 5
 _MAX_APPROVALS = 10
-_USER_SECONDS = 5.0
+_USER_SECONDS = 10.0
 
 
 def new_record(run: RunContext, number: int) -> HistoryRecord:
@@ -45,6 +47,25 @@ def new_record(run: RunContext, number: int) -> HistoryRecord:
         rollout=request.rollout,
         stage=request.stage,
         waited=run.options.wait,
+    )
+
+
+def baseline_record(inventory: Inventory, number: int) -> HistoryRecord:
+    """Describe what the inventory says of the last apply, which left no record."""
+    time = datetime.now(UTC)
+    with contextlib.suppress(ValueError):
+        time = datetime.fromisoformat(summarize("", inventory.meta or {}).updated).astimezone(UTC)
+    digests = sorted(entry.digest for entry in inventory.entries.values())
+    return HistoryRecord(
+        number=number,
+        time=time,
+        outcome="succeeded",
+        action="baseline",
+        revision=inventory.revision or digest(digests)[:12],
+        sources=inventory.sources,
+        waited=False,
+        good=True,
+        content=number,
     )
 
 

@@ -14,7 +14,7 @@ from flotil.engine.render.revision import with_commit
 from flotil.errors import ClusterError, FlotilError, InputError
 from flotil.kube import ContendedError, CredentialError, UnreachableError
 
-_SECONDS = 10.0
+_SECONDS = 15.0
 # The refusals of guards write nothing. The others say that the inventory cannot be written now.
 _UNRECORDED = {
     *("ownership-conflict", "mass-delete", "plan-changed", "dependency", "rollback"),

@@ -9,7 +9,7 @@ import base64
 import contextlib
 import re
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from flotil.engine.inventory.store import HISTORY_KEY_ROLE, PART_OF_INVENTORY, ROLE
 from flotil.engine.ownership.owner_labels import BundleId
@@ -106,10 +106,10 @@ class KeyRing:
             return None
 
 
-async def put_keys_aside(client: Client, namespace: str, *, but: str = "") -> None:
+async def put_keys_aside(client: Client, namespace: str, warn: Callable[[str], None] | None, *, but: str = "") -> None:
     """Copy the keys out of a namespace that is about to be deleted, whichever bundle's they are.
 
-    `but` is the hash of a bundle whose history goes too. Raises ApiError if one cannot be copied.
+    `but` is the hash of a bundle whose history goes too.
     """
     found = []
     with contextlib.suppress(ApiError):  # The delete gate keeps a namespace that it cannot read.
@@ -119,7 +119,16 @@ async def put_keys_aside(client: Client, namespace: str, *, but: str = "") -> No
         owner, key = labels.get(PART_OF_INVENTORY, ""), _key_in(secret)
         home = _SECOND_SYSTEM if labels.get(_HOME) == _SECOND_SYSTEM else _SYSTEM
         if key and owner != but and _KEY_NAME.fullmatch(name):
-            await _create(client, home, _secret(f"{name}-{namespace}", owner, home, key))
+            try:
+                await _create(client, home, _secret(f"{name}-{namespace}", owner, home, key))
+            except ApiError as error:
+                if error.retryable:
+                    raise
+                if warn:
+                    warn(
+                        f"no rollback can restore the objects of the namespace {namespace}, as the "
+                        f"key to their manifests cannot be kept in {home}: {error.message}"
+                    )
 
 
 async def _create(client: Client, namespace: str, body: Json) -> bool:

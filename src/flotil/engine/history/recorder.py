@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from flotil.engine.changeset import ChangeSet
 from flotil.engine.deadline import errors_of
 from flotil.engine.history import describe, ledger
+from flotil.engine.history.baseline import Baseline
 from flotil.engine.history.failures import with_failure
 from flotil.engine.history.records import FORMAT, History, HistoryRecord
-from flotil.engine.history.storing import STORE_ERRORS, ManifestStore, why_unstored
+from flotil.engine.history.storing import STORE_ERRORS, ManifestStore, namespaces_with_keys, why_unstored
 from flotil.errors import ClusterError, FlotilError
 from flotil.manifests import Json
 
@@ -36,7 +37,6 @@ class HistoryRecorder:
         self._final: History | None = None
         self._is_news = self._stores = False
         self._tasks: list[asyncio.Task[None]] = []
-        self._asking: asyncio.Task[None] | None = None
 
     def update_header(self, header: Json) -> Json:
         if self._final or self._record is None:
@@ -67,10 +67,11 @@ class HistoryRecorder:
         if history.format > FORMAT:
             run.report.warn(f"its history has format {history.format}, so this run is not in it")
             return
+        if not run.verb.removes:
+            history = await self._with_baseline(replace(history, limit=self._limit()))
         record = describe.new_record(run, ledger.next_number(history))
         last = ledger.current(history)
         if not run.verb.removes:
-            history = replace(history, limit=self._limit())
             record = await self._with_content(record, history)
             self._stores = bool(history.limit) and not record.stored
         is_same = bool(last and record.content and last.content == record.content)
@@ -84,6 +85,7 @@ class HistoryRecorder:
             not (is_same and last and (last.good or last.rejected == "soak"))
             or self._change_set.writes
             or record.action == "rollback"
+            or bool(record.message)
             or run.request.driver != self._change_set.snapshot.inventory.driver
         )
         if self._stores:
@@ -91,15 +93,14 @@ class HistoryRecorder:
             history = replace(history, secrets=True, keys=history.keys | keys)
         self._earlier, self._record = history, record
 
-    async def start(self, on_change: Callable[[], None]) -> None:
+    def start(self, on_change: Callable[[], None]) -> None:
         """Begin the work that goes on beside the run's. `on_change` is told of a new header."""
         if self._record is None:
             return
         if self._is_news and not self._record.user:
-            self._asking = asyncio.create_task(self._ask_user(on_change))
-        await self._store.save_keys_from_pruning()
+            self._tasks.append(asyncio.create_task(self._ask_user(on_change)))
         if not self._run.verb.removes:
-            self._tasks = [asyncio.create_task(self._tidy())]
+            self._tasks.append(asyncio.create_task(self._tidy()))
             self._tasks += [asyncio.create_task(self._store_own())] if self._stores else []
 
     async def finish(self, *, remove: bool) -> None:
@@ -107,16 +108,14 @@ class HistoryRecorder:
         self._store.applied.set()
         if remove:
             await self._store.remove(self._earlier)
-        elif self._tasks:
+        if self._tasks:
             left = self._run.deadline - asyncio.get_running_loop().time()
             await asyncio.wait(self._tasks, timeout=min(_STORE_SECONDS, left * 0.9))
 
-    async def end(self, interruption: BaseException | None, *, remove: bool) -> None:
+    async def end(self, interruption: BaseException | None) -> None:
         """Complete the record. `interruption` is what cut the run short."""
         run, errors = self._run, errors_of(self._run, interruption)
         is_interrupted = interruption is not None and not isinstance(interruption, FlotilError)
-        if self._asking and not (remove or is_interrupted):
-            await self._asking
         await self._stop_tasks()
         if (record := self._record) is None:
             return
@@ -159,6 +158,36 @@ class HistoryRecorder:
         # A name alone is a rollback, or one of the bundles that flotil builds for itself.
         return self._stored.limit if run.rendered.spec else 0
 
+    async def _with_baseline(self, history: History) -> History:
+        """Record what a release without history applied, if this run is the first to change it.
+
+        Its manifests are stored before the lock is taken, because that write replaces the digests
+        that they are checked against.
+        """
+        inventory = self._change_set.snapshot.inventory
+        if not inventory.entries or ledger.current(history):
+            return history
+        if not (baseline := Baseline(self._change_set)).differs:
+            return history
+        record = describe.baseline_record(inventory, ledger.next_number(history))
+        if history.limit:
+            namespaces = namespaces_with_keys(baseline.objects, self._run.bundle_id.namespace)
+            try:
+                rendered, spec = await baseline.read()
+                keys = dict.fromkeys(namespaces, record.number)
+                history = replace(history, secrets=True, keys=history.keys | keys)
+                digest = await self._store.store(rendered, spec, namespaces, self._stored)
+                record = replace(record, digest=digest)
+            except STORE_ERRORS as error:
+                record = replace(record, unstored=self._run.masker.brief(why_unstored(error)))
+                self._run.report.warn(
+                    "flotil cannot roll back this change, as the manifests that an earlier release "
+                    f"applied could not be stored: {record.unstored}"
+                )
+            # A run that was killed before it took the lock may have left Secrets.
+            self._stored = replace(self._stored, secrets=True)
+        return replace(history, records=(*history.records, record))
+
     def _rollback_target(self) -> HistoryRecord | None:
         to = self._run.rendered.rollback and self._run.rendered.rollback.to
         return next((each for each in self._earlier.records if each.number == to), None)
@@ -175,7 +204,7 @@ class HistoryRecorder:
             return replace(record, content=same.content, digest=same.digest)
         # Without stored manifests, only the plan can tell that no secret value has changed.
         last, steps = ledger.current(history), self._change_set.steps.values()
-        if last in alike and last and not last.stored:
+        if last and last in alike and not last.stored:
             is_retry = last.outcome != "succeeded" and last.content == last.number
             if is_retry or not any(step.writes and step.desired.has_secrets for step in steps):
                 return replace(record, content=last.content)
@@ -203,9 +232,8 @@ class HistoryRecorder:
         self._earlier = replace(self._earlier, keys=keys)
 
     async def _stop_tasks(self) -> None:
-        tasks = [*self._tasks, *filter(None, [self._asking])]
-        for task in tasks:
+        for task in self._tasks:
             task.cancel()
-        for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+        for outcome in await asyncio.gather(*self._tasks, return_exceptions=True):
             if isinstance(outcome, Exception):
                 self._run.report.warn(f"history is incomplete, after a {type(outcome).__name__}")

@@ -73,21 +73,6 @@ class ManifestStore:
         identity = snapshot.identity_of(rendered, spec)
         return await self._store(compressed, identity, namespaces, history)
 
-    async def save_keys_from_pruning(self) -> None:
-        run = self._run
-        for removal in self._change_set.removals:
-            ref = removal.ref
-            if ref.group_kind != kinds.NAMESPACE or removal.action is not Action.DELETE:
-                continue
-            try:
-                but = run.bundle_id.hash if run.verb.removes else ""
-                await put_keys_aside(removal.cluster_run.client, ref.name, but=but)
-            except ApiError as error:
-                run.report.warn(
-                    f"revisions with objects in the namespace {ref.name} cannot be rolled back to "
-                    f"once it is deleted, as their key cannot be kept elsewhere: {error.message}"
-                )
-
     async def tidy(self, history: History) -> set[str]:
         """Look for unused Secrets, and delete unused keys. Return the namespaces of those."""
         run, steps = self._run, self._change_set.steps
@@ -111,12 +96,17 @@ class ManifestStore:
 
     async def remove(self, history: History) -> None:
         """Delete all the stored manifests and their keys."""
+        own, entries = self._run.bundle_id.namespace, self._change_set.snapshot.inventory.entries
+        keys = set(history.keys)
+        if is_older := bool(entries) and not any(each.wrote for each in history.records):
+            # A first change may have been killed after it had stored what it found.
+            keys |= namespaces_with_keys(((ref, True) for ref in entries), own)
         try:
-            if history.secrets:
+            if history.secrets or is_older:
                 await self.archive.look()
                 async with self._run.writing():
                     await self.archive.prune(())
-                    await self.archive.keys.remove(history.keys)
+                    await self.archive.keys.remove(keys)
         except ApiError as error:
             if error.status != 403:
                 raise

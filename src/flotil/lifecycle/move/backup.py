@@ -10,11 +10,12 @@ import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
 
-from flotil.engine import ContendedError
+from flotil.engine import ContendedError, check_inventory_header
 from flotil.errors import InputError, Suggestion
 from flotil.lifecycle import capi
 from flotil.lifecycle.cluster_client import ClusterClient, ObjectMap
@@ -22,7 +23,7 @@ from flotil.lifecycle.clusterdef import ledger
 from flotil.lifecycle.clusterdef.model import ClusterDefError
 from flotil.lifecycle.journal import FORMAT
 from flotil.lifecycle.model import Move, MoveError, refuse_if_any
-from flotil.lifecycle.move import ip_receiver, ip_transfer, pause, preflight, transform
+from flotil.lifecycle.move import inventories, ip_receiver, ip_transfer, pause, preflight, transform
 from flotil.lifecycle.move.copier import Copier
 from flotil.lifecycle.move.ledgers import LedgerReceiver
 from flotil.lifecycle.move.record import (
@@ -38,6 +39,12 @@ from flotil.manifests import Json, ObjectRef, dump_yaml, parse_documents
 from flotil.sources import read_file
 
 INDEX = "move.json"
+BUNDLES = "bundles.json"
+
+
+class _SavedBundles(msgspec.Struct):
+    format: Literal[1]
+    bundles: list[inventories.SavedBundle]
 
 
 async def back_up(source: ClusterClient, scope: MoveScope, folder: Path, *, dry_run: bool) -> Move:
@@ -81,11 +88,14 @@ async def back_up(source: ClusterClient, scope: MoveScope, folder: Path, *, dry_
     shown = replace(record, objects=items, ledgers=[])
     if dry_run:
         return shown.outcome("new")
+    bundles = await inventories.save_histories(source, record, saved)
     with _translate_os_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
         folder.chmod(0o700)
         for number, item in enumerate(entries):
             _write_private(folder / _file_name(number, item), dump_yaml([saved[item.ref]]).encode())
+        if bundles:
+            _write_private(folder / BUNDLES, msgspec.json.encode(_SavedBundles(1, bundles)))
         index = msgspec.json.encode({"format": FORMAT, **msgspec.to_builtins(record)})
         _write_private(folder / INDEX, msgspec.json.format(index))
     return shown.outcome("done", changed=True)
@@ -98,6 +108,7 @@ class Restorer:
         self._target = target
         self._record, self._objects = _read_backup(folder)
         self._ledgers = {ref: self._objects.pop(ref) for ref in self._record.ledger_refs}
+        self._bundles, self._source_id = _read_bundles(folder / BUNDLES), self._record.source.id
         self._record.source = ClusterIdentity(self._record.id, str(folder))
         self._journal = target_journal(target, self._record.id, self._record.scope)
 
@@ -182,6 +193,8 @@ class Restorer:
         await copier.refresh(record.objects)
         copier.require_to_resume(record.objects)
         await copier.adopt(record.objects, self._objects)
+        for saved in self._bundles:
+            await inventories.restore_history(target, record, copier.live, saved, self._source_id)
         await pools.widen()
         await self._receiver(record).activate(record.ledger_refs)
         await pause.unpause_all(target, copier.live.values(), record.id)
@@ -232,6 +245,21 @@ def _read_backup(folder: Path) -> tuple[MoveRecord, ObjectMap]:
             f"nothing checks that {record.source.name} has stopped managing what is restored"
         )
     return record, objects
+
+
+def _read_bundles(path: Path) -> list[inventories.SavedBundle]:
+    if not path.exists():
+        return []
+    try:
+        bundles = msgspec.json.decode(read_file(path), type=_SavedBundles).bundles
+        for each in bundles:
+            check_inventory_header(each.header)
+            each.manifests.check()
+    except (RecursionError, ValueError):
+        # The decoder's message may quote the file, which holds secrets.
+        remedy = "Upgrade flotil, or delete that file to restore without the bundles' history."
+        raise InputError(f"{path}: this is not a list of bundles as saved", remedy=remedy) from None
+    return bundles
 
 
 def _read_document(path: Path) -> Json:
