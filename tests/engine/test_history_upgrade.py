@@ -54,7 +54,10 @@ async def test_the_first_change_is_undone_exactly(app, kube, old_apply):
     added = o.config_map("added")
     new = SAME, web("example.test/app:2"), o.secret("db", password="the-new-password"), added
     await app.apply(*new, o.service("web", ports=[{"port": 81}]))
-    assert await outline(app) == [(1, "baseline", "succeeded", True), (2, "apply", "succeeded", True)]
+    assert await outline(app) == [
+        (1, "baseline", "succeeded", True),
+        (2, "apply", "succeeded", True),
+    ]
     async with run_of(app) as run:
         plan = await run.preview(await run.render_rollback())
     assert "-password" not in repr([change.fields for change in plan.changes])

@@ -272,9 +272,8 @@ class Executor:
 
     def _is_emptied(self) -> bool:
         """Whether a destroy or release has left nothing but the inventory and its Namespace."""
-        namespace = self._pruner.inventory_namespace
-        left = self._entries.keys() - {namespace and namespace.ref}
-        return self._run.verb.removes and not left and not self._run.report.errors
+        is_last = bool(self._pruner.inventory_namespace) and not self._run.report.errors
+        return is_last or self._is_destroyed()
 
     def _is_destroyed(self) -> bool:
         """Whether a destroy or release has emptied the inventory without an error."""

@@ -50,8 +50,7 @@ async def execute(run: RunContext) -> Result:
                     async with run.in_time():
                         change_set = await _plan(run)
                 except ClusterError as error:
-                    # A cluster that let the deadline pass would not take a record either.
-                    if not isinstance(error, DeadlineError):
+                    if not run.queued_behind:
                         await record_run_failure(run, [error])
                     raise
                 try:

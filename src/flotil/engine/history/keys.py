@@ -106,7 +106,9 @@ class KeyRing:
             return None
 
 
-async def put_keys_aside(client: Client, namespace: str, warn: Callable[[str], None] | None, *, but: str = "") -> None:
+async def put_keys_aside(
+    client: Client, namespace: str, warn: Callable[[str], None] | None, *, but: str = ""
+) -> None:
     """Copy the keys out of a namespace that is about to be deleted, whichever bundle's they are.
 
     `but` is the hash of a bundle whose history goes too.

@@ -17,7 +17,12 @@ from flotil.engine.history import describe, ledger
 from flotil.engine.history.baseline import Baseline
 from flotil.engine.history.failures import with_failure
 from flotil.engine.history.records import FORMAT, History, HistoryRecord
-from flotil.engine.history.storing import STORE_ERRORS, ManifestStore, namespaces_with_keys, why_unstored
+from flotil.engine.history.storing import (
+    STORE_ERRORS,
+    ManifestStore,
+    namespaces_with_keys,
+    why_unstored,
+)
 from flotil.errors import ClusterError, FlotilError
 from flotil.manifests import Json
 

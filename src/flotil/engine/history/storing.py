@@ -8,7 +8,7 @@ from functools import cached_property
 from flotil.engine.changeset import ChangeSet
 from flotil.engine.history import archive, snapshot
 from flotil.engine.history.archive import Archive, ArchiveError
-from flotil.engine.history.keys import MissingKeyError, put_keys_aside, system_namespace
+from flotil.engine.history.keys import MissingKeyError, system_namespace
 from flotil.engine.history.records import History, HistoryRecord
 from flotil.engine.hooks.annotations import has_hook_annotation
 from flotil.engine.model.plan import Action

@@ -119,7 +119,7 @@ class InventoryStore(RecordStore[Inventory]):
         """Build the annotations that ApplySet tools and `flotil list` read."""
         kinds = {f"{ref.kind}.{ref.group}".rstrip(".") for ref in entries}
         namespaces = {ref.namespace for ref in entries} - {"", self.layout.namespace}
-        summary = {
+        summary: Json = {
             "bundle": self._identity["bundle"],
             "objects": len(entries),
             "updated": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),

@@ -13,7 +13,16 @@ import msgspec
 from msgspec.structs import replace
 
 from flotil import engine
-from flotil.engine import BundleId, ContendedError, Entries, Inventory, InventoryEntry, InventoryStore, StoredManifests, owners_of
+from flotil.engine import (
+    BundleId,
+    ContendedError,
+    Entries,
+    Inventory,
+    InventoryEntry,
+    InventoryStore,
+    StoredManifests,
+    owners_of,
+)
 from flotil.kube import ApiError, read_when_unlocked
 from flotil.lifecycle import capi
 from flotil.lifecycle.cluster_client import ClusterClient, ObjectMap, StaleObjectError
