@@ -38,7 +38,7 @@ def state_lines(status: BundleStatus) -> Iterator[Line]:
         yield Line(unfinished_text(unfinished), "red", prose=True)
     if failure:
         name = revision_text(failure.revision, failure.commit, failure.dirty)
-        subject = f"Revision {name}" if name else "A run"
+        subject = f"A run of revision {name}" if name else "A run"
         more = f" (and {len(failure.errors) - 1} more)" if len(failure.errors) > 1 else ""
         cause = f": {failure.errors[0]}{more}" if failure.errors else "."
         yield Line(f"{subject} failed {_when(failure)}{cause}", "red", prose=True)
@@ -54,7 +54,7 @@ def state_lines(status: BundleStatus) -> Iterator[Line]:
 
 
 def _when(run: PastRun) -> str:
-    by = f", run by {run.user}" if run.user else ""
+    by = f" ({run.user})" if run.user else ""
     return f"at {run.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC{by}"
 
 

@@ -168,8 +168,10 @@ def compare_manifests(
         ref, earlier = key[0], before.get(key)
         if earlier and earlier.body == manifest.body:
             continue
-        sides = _content(ref, earlier) if earlier else {}, _content(ref, manifest)
-        fields = compare_objects(*sides, secret=ref.group_kind == kinds.SECRET)
+        start = _content(ref, earlier) if earlier else content({})
+        fields = compare_objects(
+            start, _content(ref, manifest), secret=ref.group_kind == kinds.SECRET
+        )
         if earlier and earlier.body["apiVersion"] != manifest.body["apiVersion"]:
             versions = earlier.body["apiVersion"], manifest.body["apiVersion"]
             fields = FieldChange("change", "apiVersion", *versions), *fields
@@ -212,5 +214,4 @@ def _content(ref: ObjectRef, manifest: Manifest) -> Json:
     body = manifest.body
     with contextlib.suppress(InputError):  # A failed run's manifest may be invalid.
         body = normalize(ref, manifest, shared=False)
-    found = content(body)
-    return found | {"metadata": {key: value for key, value in found["metadata"].items() if value}}
+    return content(body)

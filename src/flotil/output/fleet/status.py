@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from flotil.engine import Drift
 from flotil.fleet.hub_state import HubState
 from flotil.fleet.model import FleetStatus, Outcome, Phase
 from flotil.output.fleet.phases import MAX_ROWS, phase_style
@@ -151,8 +152,14 @@ def check_lines(problems: Sequence[str], *, full: bool) -> Iterator[Line]:
         yield Line("The check passed: all is healthy, and nothing has drifted.", "green")
         return
     yield Line("The check failed:", "red")
-    yield from (Line(f"  {each}", prose=True) for each in problems[: None if full else _MAX_NOTES])
-    yield from _omitted(0 if full else len(problems) - _MAX_NOTES, "problem")
+    alike: dict[str, list[str]] = {}
+    for problem in problems:
+        where, _, text = problem.partition(": ")
+        alike.setdefault(text, []).append(where)
+    for text, places in list(alike.items())[: None if full else _MAX_NOTES]:
+        parts = join_names(places, None if full else 6), text
+        yield Line(f"  {': '.join(filter(None, parts))}", prose=True)
+    yield from _omitted(0 if full else len(alike) - _MAX_NOTES, "problem")
 
 
 def problem_lines(clusters: Sequence[Outcome], *, full: bool) -> Iterator[Line]:
@@ -160,7 +167,11 @@ def problem_lines(clusters: Sequence[Outcome], *, full: bool) -> Iterator[Line]:
     found: dict[tuple[str, Style], dict[str, str]] = {}
     for each in clusters:
         for item in each.status.objects if each.status else ():
-            if style := object_style(item):
+            # One line above has said that an upgrade is pending.
+            is_told = item.drift is Drift.PENDING and (
+                item.health is Health.CURRENT or not item.is_expected
+            )
+            if (style := object_style(item)) and (full or not is_told):
                 text = f"{item.ref} is {item.health}, {item.drift}"
                 found.setdefault((text, style), {})[each.cluster] = item.message
     order = sorted(found, key=lambda key: (_URGENCY[key[1]], -len(found[key])))
