@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from flotil.engine.changeset import ChangeSet
 from flotil.engine.context import RunContext
 from flotil.engine.history.records import HistoryAction, HistoryRecord, RecordedError
+from flotil.engine.history.storing import why_unstored
 from flotil.engine.inventory.lookup import summarize
 from flotil.engine.inventory.record import Inventory
 from flotil.engine.model.errors import ObjectError, SkipError
@@ -95,6 +96,10 @@ def with_errors(
         errors=tuple(map(recorded, ordered[:_MAX_ERRORS])),
         more_errors=max(len(errors) - _MAX_ERRORS, 0),
     )
+
+
+def unstored(run: RunContext, error: BaseException) -> str:
+    return run.masker.brief(why_unstored(error))
 
 
 def fingerprint_of(change_set: ChangeSet) -> str:

@@ -21,7 +21,6 @@ from flotil.engine.history.storing import (
     STORE_ERRORS,
     ManifestStore,
     namespaces_with_keys,
-    why_unstored,
 )
 from flotil.errors import ClusterError, FlotilError
 from flotil.manifests import Json
@@ -128,7 +127,9 @@ class HistoryRecorder:
         if is_interrupted:
             record = replace(record, outcome="interrupted")
         if self._stores and not record.stored:
-            record = replace(record, unstored=record.unstored or why_unstored(TimeoutError()))
+            record = replace(
+                record, unstored=record.unstored or describe.unstored(run, TimeoutError())
+            )
             if record.outcome == "succeeded":
                 run.report.warn(
                     f"flotil cannot roll back to this revision, as its manifests could not be "
@@ -184,7 +185,7 @@ class HistoryRecorder:
                 digest = await self._store.store(rendered, spec, namespaces, self._stored)
                 record = replace(record, digest=digest)
             except STORE_ERRORS as error:
-                record = replace(record, unstored=self._run.masker.brief(why_unstored(error)))
+                record = replace(record, unstored=describe.unstored(self._run, error))
                 self._run.report.warn(
                     "flotil cannot roll back this change, as the manifests that an earlier release "
                     f"applied could not be stored: {record.unstored}"
@@ -226,7 +227,7 @@ class HistoryRecorder:
         try:
             digest = await self._store.store_own(self._stored)
         except STORE_ERRORS as error:
-            why = self._run.masker.brief(why_unstored(error))
+            why = describe.unstored(self._run, error)
         assert self._record is not None
         self._record = replace(self._record, digest=digest, unstored=why)
 
