@@ -13,6 +13,7 @@ from flotil.engine import (
     Bundle,
     BundleStatus,
     Cluster,
+    DeadlineError,
     Event,
     Options,
     Plan,
@@ -22,7 +23,7 @@ from flotil.engine import (
     Verb,
     as_tuple,
 )
-from flotil.errors import ClusterError
+from flotil.errors import ClusterError, FlotilError
 from flotil.spec import BundleSpec
 
 
@@ -44,6 +45,8 @@ async def apply(
     create_namespace: bool | None = None,
     no_hooks: bool | None = None,
     take_over: bool = False,
+    message: str = "",
+    rollback_on_failure: bool | None = None,
     timeout: float | None = None,
     wait_timeout: float | None = None,
     on_event: Callable[[Event], object] | None = None,
@@ -53,12 +56,15 @@ async def apply(
     `adopt_from` names bundles as NAME or NAMESPACE/NAME, and `prune_first` objects as KIND/NAME.
     `expect` is the `digest` of a reviewed plan, and `approve` names stages of the rollout.
     `wait_timeout` limits each wait, as for one object to be ready, and `timeout` the whole run.
+    With `rollback_on_failure`, the result of a failed run says in `rollback` what was restored.
     Raises `InputError` before any write, or `RunError` with the result. If the task is
     cancelled, the inventory is saved and the lock is released first.
     """
     options = Options(
         wait=wait,
         fail_fast=fail_fast,
+        message=message,
+        rollback_on_failure=rollback_on_failure,
         adopt=adopt,
         allow_mass_delete=allow_mass_delete,
         delete_data=delete_data,
@@ -71,7 +77,8 @@ async def apply(
         prune_first=as_tuple(prune_first),
     )
     approve = as_tuple(approve)
-    if bundle._spec.stages or approve or expect is not None:
+    may_roll_back = rollback_on_failure or bundle._spec.rollback_on_failure
+    if bundle._spec.stages or approve or expect is not None or may_roll_back:
         from flotil.fleet import single_cluster
         from flotil.fleet.request import FleetRequest
 
@@ -89,8 +96,12 @@ async def apply(
     async with _open_run(request, cluster, vars, on_event=on_event, writes=True) as run:
         try:
             rendered = await run.render(vars)
-        except ClusterError as error:  # Sources and dependencies may read from the cluster.
-            raise run.failure(error) from None
+        except FlotilError as error:
+            if not isinstance(error, DeadlineError):  # It may be the cluster that hangs.
+                await run.record_failure(error)
+            if isinstance(error, ClusterError):  # Sources and dependencies may read from it.
+                raise run.failure(error) from None
+            raise
         return await run.execute(rendered)
 
 
@@ -238,6 +249,71 @@ async def release(
     request = replace(request, confirmed=confirmed)
     async with _open_run(request, cluster, on_event=on_event, writes=True) as run:
         return await run.execute()
+
+
+async def plan_rollback(
+    bundle: Bundle | str,
+    cluster: Cluster,
+    *,
+    namespace: str | None = None,
+    to: int | None = None,
+    allow_mass_delete: bool = False,
+    no_hooks: bool | None = None,
+    take_over: bool = False,
+    timeout: float | None = None,
+) -> Plan:
+    """Return what `rollback` would do with the same arguments, without writing anything.
+
+    Raises `RollbackError` if there is nothing to go back to.
+    """
+    from flotil.fleet import single_cluster
+    from flotil.fleet.request import FleetRequest
+
+    options = Options(
+        allow_mass_delete=allow_mass_delete, no_hooks=no_hooks, take_over=take_over, timeout=timeout
+    )
+    request = FleetRequest(bundle=bundle, namespace=namespace, options=options)
+    return await single_cluster.plan_rollback(request, cluster, to)
+
+
+async def rollback(
+    bundle: Bundle | str,
+    cluster: Cluster,
+    *,
+    namespace: str | None = None,
+    to: int | None = None,
+    message: str = "",
+    wait: bool = True,
+    expect: str | None = None,
+    confirmed: Plan | None = None,
+    allow_mass_delete: bool = False,
+    no_hooks: bool | None = None,
+    take_over: bool = False,
+    timeout: float | None = None,
+    wait_timeout: float | None = None,
+    on_event: Callable[[Event], object] | None = None,
+) -> Result:
+    """Apply the stored manifests of the last good revision, or of the record numbered `to`.
+
+    It reads no source. Calling it again finishes the same rollback, and goes no further back. Given
+    a `confirmed` plan, or the digest of one as `expect`, it changes only what that plan shows.
+    """
+    from flotil.fleet import single_cluster
+    from flotil.fleet.request import FleetRequest
+
+    options = Options(
+        message=message,
+        wait=wait,
+        allow_mass_delete=allow_mass_delete,
+        no_hooks=no_hooks,
+        take_over=take_over,
+        timeout=timeout,
+        wait_timeout=wait_timeout,
+    )
+    request = FleetRequest(
+        bundle=bundle, namespace=namespace, options=options, expect=expect, on_event=on_event
+    )
+    return await single_cluster.roll_back(request, cluster, to, confirmed)
 
 
 async def status(

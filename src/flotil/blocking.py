@@ -10,18 +10,22 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import ParamSpec, TypeVar
 
-from flotil import api, engine
+from flotil import api, engine, history_api
 
 __all__ = [
     "apply",
+    "check",
     "destroy",
     "explain",
+    "history",
     "list_bundles",
     "plan",
     "plan_destroy",
     "plan_release",
+    "plan_rollback",
     "release",
     "render",
+    "rollback",
     "status",
 ]
 
@@ -45,12 +49,16 @@ def _blocking(verb: Callable[_P, Awaitable[_T]]) -> Callable[_P, _T]:
 
 
 apply = _blocking(api.apply)
+check = _blocking(history_api.check)
 destroy = _blocking(api.destroy)
 explain = _blocking(engine.explain)
+history = _blocking(history_api.history)
 list_bundles = _blocking(engine.list_bundles)
 plan = _blocking(api.plan)
 plan_destroy = _blocking(api.plan_destroy)
 plan_release = _blocking(api.plan_release)
+plan_rollback = _blocking(api.plan_rollback)
 release = _blocking(api.release)
 render = _blocking(engine.render_bundle)
+rollback = _blocking(api.rollback)
 status = _blocking(api.status)

@@ -19,6 +19,7 @@ from flotil.output.errors import warning_line
 from flotil.output.markdown import DiffBlock
 from flotil.output.plan import approval_lines, plan_lines
 from flotil.output.result import export_lines, result_lines
+from flotil.output.rollback import rollback_lines
 
 _T = TypeVar("_T")
 _SLOW_AFTER = 5.0
@@ -152,6 +153,8 @@ def show_result(report: CommandReport, result: Result | None) -> None:
         return
     lines = itertools.chain(result_lines(result), export_lines(result.masked_exports))
     report.add(result.cluster, lambda: result_data(result), lines)
+    if result.rollback:
+        report.print(rollback_lines({result.cluster: result.rollback}))
     # The warnings are repeated, since the previous tool may still delete what was adopted.
     if result.stats.adopted and result.warnings:
         report.err.say("Objects were adopted, so mind this run's warnings:", "bold")

@@ -119,7 +119,7 @@ class ProgressTracker:
         self.cluster = plan.cluster
         self.reasons = {subject: change.reason for subject, change in changes.items()}
         self.pending = {s: _GOALS[c.action] for s, c in changes.items() if c.action in _GOALS}
-        self.totals = Counter(self.pending.values())
+        self.totals, self.counts = Counter(self.pending.values()), Counter()
 
     def _complete(self, cluster: str, ref: ObjectRef, outcome: str) -> None:
         subject = self.locate(cluster, ref)

@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import Iterable
 
 from flotil.engine.context import RunContext
+from flotil.engine.history.ledger import after_soak
 from flotil.engine.inventory.entries import InventoryEntry
 from flotil.engine.inventory.record import SOAK_DUE, SOAKED
 from flotil.engine.inventory.store import InventoryStore
@@ -47,6 +48,13 @@ class Soak:
 
     async def watch(self, watching: Run, seconds: float, *, last: bool) -> None:
         """Raise SoakError if an object stops being ready. The `last` watch also awaits scaling."""
+        try:
+            await self._watch(watching, seconds, last=last)
+        except SoakError as error:
+            await watching.record_failure(error, revision=self._revision)
+            raise
+
+    async def _watch(self, watching: Run, seconds: float, *, last: bool) -> None:
         run, now = watching._context, asyncio.get_running_loop().time
         until = now() + seconds
         run.masker.update(self._masker)
@@ -135,7 +143,7 @@ async def _record_soak(store: InventoryStore, version: str, seconds: float) -> b
     inventory = await store.read()
     if inventory.meta and inventory.resource_version == version:
         with contextlib.suppress(ContendedError):
-            header = {**inventory.header, SOAKED: {"seconds": seconds}}
+            header = {**after_soak(inventory.header), SOAKED: {"seconds": seconds}}
             header.pop(SOAK_DUE, None)
             await store.write(inventory, inventory.entries, header, inventory.lock)
             return True

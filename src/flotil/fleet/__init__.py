@@ -11,7 +11,18 @@ if TYPE_CHECKING:
     from flotil.fleet._public import *  # noqa: F403
 else:
     # `from flotil.fleet import policy` calls this first, and must not load the whole package.
-    _VERBS = ("render", "plan", "apply", "status", "destroy", "release", "check_removed")
+    _VERBS = (
+        "render",
+        "plan",
+        "apply",
+        "status",
+        "destroy",
+        "release",
+        "rollback",
+        "check_removed",
+        "check",
+        "history",
+    )
 
     def __getattr__(name: str) -> object:
         if name == "__all__" or name[:1].isupper() or name.removeprefix("plan_") in _VERBS:

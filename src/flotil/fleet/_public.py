@@ -8,10 +8,14 @@ from flotil.fleet.api import (
     plan,
     plan_destroy,
     plan_release,
+    plan_rollback,
     release,
     render,
+    rollback,
     status,
 )
+from flotil.fleet.history_api import FleetHistory, HistoryOutcome, history
+from flotil.fleet.hub_state import HubState
 from flotil.fleet.model import (
     ApprovalError,
     ChangeGroup,
@@ -32,6 +36,7 @@ from flotil.fleet.model import (
 from flotil.fleet.queue import WorkKey, WorkQueue, WorkRequest, WorkResult, WorkStatus
 from flotil.fleet.registry.fleet import Fleet
 from flotil.fleet.registry.member import ClusterId, Member
+from flotil.fleet.status_check import FleetCheck, check
 
 __all__ = [
     "ApprovalError",
@@ -39,10 +44,14 @@ __all__ = [
     "ClusterId",
     "DuplicateClusterError",
     "Fleet",
+    "FleetCheck",
     "FleetError",
+    "FleetHistory",
     "FleetPlan",
     "FleetResult",
     "FleetStatus",
+    "HistoryOutcome",
+    "HubState",
     "Member",
     "NotRemovedError",
     "Outcome",
@@ -60,12 +69,16 @@ __all__ = [
     "WorkResult",
     "WorkStatus",
     "apply",
+    "check",
     "check_removed",
     "destroy",
+    "history",
     "plan",
     "plan_destroy",
     "plan_release",
+    "plan_rollback",
     "release",
     "render",
+    "rollback",
     "status",
 ]

@@ -13,7 +13,13 @@ from flotil.engine import Bundle, Event, Options, Renderer, Run, Verb, as_tuple,
 from flotil.fleet.bundle_scope import visible_fleet
 from flotil.fleet.member_runner import outcome_for
 from flotil.fleet.model import FleetError, FleetPlan, FleetResult, FleetStatus, Outcome, Phase
-from flotil.fleet.preparation import build_dispatcher, open_fleet_run, select_members, source_loader
+from flotil.fleet.preparation import (
+    build_dispatcher,
+    open_fleet_run,
+    prepare_rollback,
+    select_members,
+    source_loader,
+)
 from flotil.fleet.registry.fleet import Fleet
 from flotil.fleet.registry.member import Member
 from flotil.fleet.removal import FleetRemoval
@@ -38,6 +44,8 @@ async def apply(
     create_namespace: bool | None = None,
     take_over: bool = False,
     no_hooks: bool | None = None,
+    message: str = "",
+    rollback_on_failure: bool | None = None,
     max_parallel: int | None = None,
     timeout: float | None = None,
     wait_timeout: float | None = None,
@@ -53,6 +61,8 @@ async def apply(
     options = Options(
         wait=wait,
         fail_fast=fail_fast,
+        message=message,
+        rollback_on_failure=rollback_on_failure,
         allow_mass_delete=allow_mass_delete,
         delete_data=delete_data,
         create_namespace=create_namespace,
@@ -251,6 +261,63 @@ async def release(
     request = replace(_request(bundle, namespace, options, max_parallel), on_event=on_event)
     check_not_suspended(request)
     return _raise_if_failed(await _removal(request, fleet, orphan=True).execute(confirmed))
+
+
+async def plan_rollback(
+    bundle: Bundle | str,
+    fleet: Fleet,
+    *,
+    namespace: str | None = None,
+    to: int | None = None,
+    allow_mass_delete: bool = False,
+    no_hooks: bool | None = None,
+    take_over: bool = False,
+    max_parallel: int | None = None,
+    timeout: float | None = None,
+) -> FleetPlan:
+    """Return what `rollback` would do with the same arguments, without writing anything."""
+    options = Options(
+        allow_mass_delete=allow_mass_delete, no_hooks=no_hooks, take_over=take_over, timeout=timeout
+    )
+    request = _request(bundle, namespace, options, max_parallel)
+    return await prepare_rollback(request, fleet, to).plan()
+
+
+async def rollback(
+    bundle: Bundle | str,
+    fleet: Fleet,
+    *,
+    namespace: str | None = None,
+    to: int | None = None,
+    message: str = "",
+    wait: bool = True,
+    expect: str | None = None,
+    confirmed: FleetPlan | None = None,
+    allow_mass_delete: bool = False,
+    no_hooks: bool | None = None,
+    take_over: bool = False,
+    max_parallel: int | None = None,
+    timeout: float | None = None,
+    wait_timeout: float | None = None,
+    on_event: Callable[[Event], object] | None = None,
+) -> FleetResult:
+    """Return each member that took the last release to its own last good revision, all at once.
+
+    `to` is the number of a record, which must be the same release on every member.
+    """
+    options = Options(
+        message=message,
+        wait=wait,
+        allow_mass_delete=allow_mass_delete,
+        no_hooks=no_hooks,
+        take_over=take_over,
+        timeout=timeout,
+        wait_timeout=wait_timeout,
+    )
+    request = _request(bundle, namespace, options, max_parallel)
+    request = replace(request, expect=expect, on_event=on_event)
+    check_not_suspended(request)
+    return _raise_if_failed(await prepare_rollback(request, fleet, to).execute(confirmed))
 
 
 async def check_removed(

@@ -55,6 +55,13 @@ def staged_digest(clusters: Sequence[Outcome], stages: Sequence[RolloutStage] = 
     return "".join(parts)
 
 
+def rollback_digest(plans: Iterable[Plan]) -> str:
+    """Digest the plans of a rollback, with the record that each returns to."""
+    plans = list(plans)
+    targets = [(p.cluster, f"{p.bundle} {p.rollback.to}") for p in plans if p.rollback]
+    return plan_digest(plans, targets)
+
+
 def is_reviewed(plan: FleetPlan, expected: str) -> bool:
     """Whether the plan is the one with that digest, or what is left of it after some stages."""
     changing = {each.cluster for each in plan.clusters if each.plan and each.plan.has_changes}

@@ -97,7 +97,13 @@ class MemberRunner:
 
     async def execute(self, member: Member, run: Run) -> Outcome:
         try:
-            result = await run.execute(await self.render(member, run))
+            rendered = await self.render(member, run)
+        except FlotilError as error:
+            if not isinstance(error, DeadlineError):  # It may be the cluster that hangs.
+                await run.record_failure(error)
+            raise
+        try:
+            result = await run.execute(rendered)
         except RunError as error:
             return replace(failed_outcome(member, error.result.errors), result=error.result)
         if run.verb.removes:

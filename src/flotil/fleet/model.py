@@ -4,9 +4,19 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from flotil.engine import BundleError, BundleStatus, Change, CombinedError, Event, Plan, Result
+from flotil.engine import (
+    BundleError,
+    BundleStatus,
+    Change,
+    CombinedError,
+    Event,
+    Plan,
+    Result,
+    Rollback,
+)
 from flotil.errors import ClusterError, FlotilError
 from flotil.fleet.registry.member import ClusterId
+from flotil.util.text import join_first
 
 
 class Phase(StrEnum):
@@ -17,6 +27,7 @@ class Phase(StrEnum):
     APPLYING = "Applying"
     SOAKING = "Soaking"
     REMOVING = "Removing"
+    ROLLING_BACK = "RollingBack"
     READY = "Ready"
     APPLIED = "Applied"
     """The objects were written, but the run did not wait for them to be ready."""
@@ -24,6 +35,7 @@ class Phase(StrEnum):
     """Its plan or its status was read."""
     REMOVED = "Removed"
     RELEASED = "Released"
+    ROLLED_BACK = "RolledBack"
     ABSENT = "Absent"
     """It does not hold the bundle."""
     DESELECTED = "Deselected"
@@ -57,6 +69,8 @@ class Outcome:
     """The revision that its inventory records."""
     deferred: bool = False
     """In a project's preview: nothing can be shown until the bundle's dependencies are applied."""
+    rollback: Rollback | None = None
+    """What a rollback returned to, or what was restored after the rollout failed."""
     plan: Plan | None = field(default=None, repr=False)
     result: Result | None = field(default=None, repr=False)
     status: BundleStatus | None = field(default=None, repr=False)
@@ -168,6 +182,19 @@ class FleetResult(FleetReport):
         errors = tuple(error for outcome in self.clusters for error in outcome.errors)
         return (*errors, self.halted) if self.halted else errors
 
+    @property
+    def rollbacks(self) -> dict[str, Rollback]:
+        """How each cluster went back, or why it did not."""
+        return {each.cluster: each.rollback for each in self.clusters if each.rollback}
+
+    def describe_restored(self) -> str:
+        """Say in one line what was rolled back after a failure, if that was asked for."""
+        groups: dict[str, list[str]] = {}
+        for name, each in self.rollbacks.items():
+            if each.automatic:
+                groups.setdefault(str(each), []).append(name)
+        return "; ".join(f"{join_first(names)}: {text}" for text, names in groups.items())
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class FleetStatus(FleetReport):
@@ -202,7 +229,7 @@ class FleetError(CombinedError):
     code = "fleet-failed"
 
     def __init__(self, result: FleetResult) -> None:
-        super().__init__(result.errors)
+        super().__init__(result.errors, result.describe_restored())
         self.result = result
 
 

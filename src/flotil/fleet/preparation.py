@@ -24,6 +24,7 @@ from flotil.fleet.policy.selection import MemberSelection, select
 from flotil.fleet.registry.fleet import Fleet
 from flotil.fleet.registry.member import Member
 from flotil.fleet.request import FleetRequest
+from flotil.fleet.rollback_run import FleetRollback
 from flotil.fleet.run import FleetRun
 from flotil.sources.loader import Loader
 from flotil.sources.model import ConfigReader, SourceAccess
@@ -48,6 +49,12 @@ async def open_fleet_run(
         active = (member for member in selected if not member.paused)
         await renderer.prepare([dispatcher.runner.offline_target(member) for member in active])
         yield FleetRun(dispatcher, selection)
+
+
+def prepare_rollback(request: FleetRequest, fleet: Fleet, to: int | None) -> FleetRollback:
+    """Select the members, and load no source."""
+    fleet, selection = select_members(request, fleet, staged=False)
+    return FleetRollback(build_dispatcher(request, fleet, selection.selected), selection, to)
 
 
 def select_members(

@@ -23,6 +23,11 @@ class FleetRequest(Request):
     """The limit on requests at once to one cluster. The default depends on the fleet's size."""
     on_event: Callable[[Event], object] | None = None
 
+    @property
+    def rolls_back_on_failure(self) -> bool:
+        asked = self.options.rollback_on_failure
+        return self.spec.rollback_on_failure if asked is None else asked
+
 
 def check_not_suspended(request: Request) -> None:
     """Refuse a suspended Bundle. Every verb that writes calls this first."""

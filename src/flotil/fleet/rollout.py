@@ -9,12 +9,14 @@ none, which no gate blocks. If its plan has some, the policy is asked again befo
 
 import asyncio
 import functools
+import secrets
 from collections.abc import Coroutine, Mapping
 from dataclasses import replace
 
 from flotil.engine import BundleError, Inventory, Plan, Run, Soak
 from flotil.errors import FlotilError, Suggestion
 from flotil.fleet.alias_guard import AliasGuard
+from flotil.fleet.auto_rollback import AutoRollback
 from flotil.fleet.dispatch import MAX_PARALLEL, Dispatcher
 from flotil.fleet.earlier_stages import check_stage_passed
 from flotil.fleet.member_runner import outcome_for, paused_outcome
@@ -80,6 +82,11 @@ class RolloutRunner:
         self._task_finished = asyncio.Event()
         self._running: dict[asyncio.Task[None], bool] = {}
         """Maps each task to whether it may be cancelled when the rollout is blocked."""
+        self._id = secrets.token_hex(6)
+        filled = [stage for stage in selection.stages if stage.clusters]
+        self._stages_before = {n: i for i, stage in enumerate(filled) for n in stage.clusters}
+        rolls_back = self._runner.request.rolls_back_on_failure
+        self._rollback = AutoRollback(dispatcher, tuple(self._stages)) if rolls_back else None
         self.decision = RolloutDecision(stages=())
 
     async def run(self) -> list[Outcome]:
@@ -146,10 +153,13 @@ class RolloutRunner:
             only_plans = status.state is StageState.RUNNING and not is_approved
             if not only_plans and (not before or status.state is not before[index].state):
                 self._dispatcher.emit(StageChanged(cluster="", stage=status))
+        for name in self._rollback.take_due() if self._rollback else ():
+            self._spawn(self._roll_back(self._members[name]), cancellable=False)
         if (current := self.decision.current) is None:
             return
         stage, state = self._stages[current], self.decision.stages[current].state
-        if state in (StageState.BLOCKED, StageState.AWAITING_APPROVAL):
+        is_undone = self._rollback and self._rollback.ends_rollout
+        if is_undone or state in (StageState.BLOCKED, StageState.AWAITING_APPROVAL):
             for task in (task for task, cancellable in self._running.items() if cancellable):
                 task.cancel()
         elif state is StageState.SOAKING:
@@ -167,6 +177,8 @@ class RolloutRunner:
         index = self._stage_index[name]
         self._check_left_out(before=index)
         self._states[name] = ClusterState(RolloutStep.PENDING)
+        if self._rollback and self._rollback.ends_rollout:
+            return False
         current = decide_open_stage(self._stages, self._states, approved=self._approved).current
         if current != index or not self._stages[index].is_approved(self._approved):
             return False
@@ -218,7 +230,8 @@ class RolloutRunner:
             self._set_step(member.name, RolloutStep.PENDING)
 
     async def _apply(self, member: Member) -> None:
-        soak = self._stage_of(member.name).soak
+        stage = self._stage_of(member.name)
+        soak, is_approved = stage.soak, stage.is_approved(self._approved)
 
         def review(plan: Plan, inventory: Inventory) -> BundleError | None:
             if plan.has_changes and not self._admit_changes(member.name):
@@ -229,13 +242,22 @@ class RolloutRunner:
 
         async def execute(member: Member, run: Run) -> Outcome:
             outcome = await self._runner.execute(member, run)
+            if self._rollback:
+                self._rollback.applied(member.name, run, outcome)
             is_ready = outcome.phase is Phase.READY
             if is_ready and outcome.result and soak and not run.inventory.has_soaked(soak):
                 self._soaks[member.name] = Soak(run, outcome.result)
             return outcome
 
         request = self._runner.request_for(member, applying=True)
-        request = replace(request, soak=bool(soak), review=review)
+        request = replace(
+            request,
+            soak=bool(soak),
+            review=review,
+            rollout=self._id,
+            stage=self._stages_before[member.name],
+            approvals=(stage.approval,) if stage.approval and is_approved else (),
+        )
         self._report(outcome_for(member, Phase.APPLYING))
         try:
             action = functools.partial(self._aliases.run, step=execute, request=request)
@@ -272,12 +294,19 @@ class RolloutRunner:
                 async with self._soak_slots:
                     outcome = await self._dispatcher.run_refreshing(member, watch_one_slice)
         except asyncio.CancelledError:
-            self._report(replace(ready, reason=f"{ready.reason}; its soak was cut short"))
+            if self._outcomes[member.name] is ready:
+                self._report(replace(ready, reason=f"{ready.reason}; its soak was cut short"))
             raise
         self._finish(replace(outcome, result=ready.result, revision=ready.revision))
 
+    async def _roll_back(self, member: Member) -> None:
+        assert self._rollback is not None
+        self._report(await self._rollback.roll_back(member, self._outcomes[member.name]))
+
     def _finish(self, outcome: Outcome) -> None:
         """Report an outcome, and translate it into the state that the policy reads."""
+        if self._rollback:
+            outcome = self._rollback.finished(outcome)
         if outcome.errors:
             state = ClusterState(RolloutStep.FAILED)
         elif outcome.phase in (Phase.READY, Phase.APPLIED):

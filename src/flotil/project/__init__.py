@@ -9,10 +9,15 @@ from flotil.project.api import (
     plan,
     plan_destroy,
     plan_release,
+    plan_rollback,
     release,
     render,
+    rollback,
     status,
 )
+from flotil.project.history_api import ProjectHistory, check, history
+from flotil.project.importers.api import import_from
+from flotil.project.importers.report import ImportResult
 from flotil.project.loader import Project
 from flotil.project.model import (
     ProjectError,
@@ -23,18 +28,25 @@ from flotil.project.model import (
 )
 
 __all__ = [
+    "ImportResult",
     "Project",
     "ProjectError",
+    "ProjectHistory",
     "ProjectPlan",
     "ProjectResult",
     "ProjectStatus",
     "UnexpectedProjectPlanError",
     "apply",
+    "check",
     "destroy",
+    "history",
+    "import_from",
     "plan",
     "plan_destroy",
     "plan_release",
+    "plan_rollback",
     "release",
     "render",
+    "rollback",
     "status",
 ]

@@ -20,6 +20,7 @@ from flotil.project.loader import Project
 from flotil.project.model import ProjectError, ProjectPlan, ProjectResult, ProjectStatus
 from flotil.project.removal import ProjectRemoval
 from flotil.project.rendering import render_for, render_without_cluster
+from flotil.project.rollback_run import ProjectRollback
 from flotil.project.run import ProjectRun, read_status
 from flotil.project.session import Session
 from flotil.project.target import fleet_for
@@ -44,6 +45,8 @@ async def apply(
     create_namespace: bool | None = None,
     take_over: bool = False,
     no_hooks: bool | None = None,
+    message: str = "",
+    rollback_on_failure: bool | None = None,
     max_parallel: int | None = None,
     timeout: float | None = None,
     wait_timeout: float | None = None,
@@ -58,6 +61,8 @@ async def apply(
     options = Options(
         wait=wait,
         fail_fast=fail_fast,
+        message=message,
+        rollback_on_failure=rollback_on_failure,
         allow_mass_delete=allow_mass_delete,
         delete_data=delete_data,
         create_namespace=create_namespace,
@@ -258,6 +263,66 @@ async def release(
     request = _removing(project, Options(take_over=take_over, timeout=timeout), max_parallel)
     async with _open(project, target, only, replace(request, on_event=on_event)) as session:
         return _raise_if_failed(await _removal(session, orphan=True).execute(confirmed))
+
+
+async def plan_rollback(
+    project: Project,
+    target: Fleet | Cluster,
+    *,
+    only: Iterable[str],
+    to: int | None = None,
+    allow_mass_delete: bool = False,
+    no_hooks: bool | None = None,
+    take_over: bool = False,
+    max_parallel: int | None = None,
+    timeout: float | None = None,
+) -> ProjectPlan:
+    """Return what `rollback` would do with the same arguments, without writing anything."""
+    options = Options(
+        allow_mass_delete=allow_mass_delete, no_hooks=no_hooks, take_over=take_over, timeout=timeout
+    )
+    request = FleetRequest(bundle=project.name, options=options, max_parallel=max_parallel)
+    async with _open(project, target, only or (), request) as session:
+        return await ProjectRollback(session, to).plan()
+
+
+async def rollback(
+    project: Project,
+    target: Fleet | Cluster,
+    *,
+    only: Iterable[str],
+    to: int | None = None,
+    message: str = "",
+    wait: bool = True,
+    expect: str | None = None,
+    confirmed: ProjectPlan | None = None,
+    allow_mass_delete: bool = False,
+    no_hooks: bool | None = None,
+    take_over: bool = False,
+    max_parallel: int | None = None,
+    timeout: float | None = None,
+    wait_timeout: float | None = None,
+    on_event: Callable[[Event], object] | None = None,
+) -> ProjectResult:
+    """Roll back the bundles in `only`, each after those of them that depend on it."""
+    options = Options(
+        message=message,
+        wait=wait,
+        allow_mass_delete=allow_mass_delete,
+        no_hooks=no_hooks,
+        take_over=take_over,
+        timeout=timeout,
+        wait_timeout=wait_timeout,
+    )
+    request = FleetRequest(
+        bundle=project.name,
+        options=options,
+        expect=expect,
+        max_parallel=max_parallel,
+        on_event=on_event,
+    )
+    async with _open(project, target, only or (), request) as session:
+        return _raise_if_failed(await ProjectRollback(session, to).execute(confirmed))
 
 
 @contextlib.asynccontextmanager

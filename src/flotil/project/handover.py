@@ -34,7 +34,8 @@ async def finish(
     shown = {outcome.cluster: outcome.plan for outcome in reviewed.clusters} if reviewed else None
 
     async def again(outcome: Outcome) -> Outcome:
-        if outcome.errors or not (outcome.result and awaits_handover(outcome.result)):
+        is_current = outcome.ok and not outcome.rollback
+        if not (is_current and outcome.result and awaits_handover(outcome.result)):
             return outcome
         return await _run_again(dispatcher, outcome, outcome.result, shown)
 

@@ -70,7 +70,8 @@ class ProjectError(CombinedError):
     code = "project-failed"
 
     def __init__(self, result: ProjectResult) -> None:
-        super().__init__(result.errors)
+        notes = ((each.bundle, each.describe_restored()) for each in result.bundles)
+        super().__init__(result.errors, "; ".join(f"{n} on {text}" for n, text in notes if text))
         self.result = result
 
 

@@ -30,6 +30,8 @@ def apply(
     fail_fast: Annotated[
         bool, option("--fail-fast", "Give up on a Pod that keeps crashing or cannot be pulled.")
     ] = False,
+    rollback_on_failure: flags.RollbackOnFailure = None,
+    message: flags.Message = None,
     yes: Annotated[
         bool,
         option(
@@ -56,6 +58,7 @@ def apply(
     options = arguments.apply_options(safety, timeout)
     seconds = arguments.optional_timeout(wait_timeout, "--wait-timeout")
     options = replace(options, wait=not no_wait, wait_timeout=seconds, fail_fast=fail_fast)
+    options = replace(options, message=message or "", rollback_on_failure=rollback_on_failure)
     keywords = arguments.keywords(options)
     keywords |= {
         "vars": arguments.parse_vars(manifests.var),

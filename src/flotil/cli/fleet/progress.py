@@ -16,7 +16,7 @@ from flotil.output.errors import warning_line
 from flotil.output.fleet.phases import phase_counts, phase_rank, phase_style
 from flotil.output.text import Line, join_names, table_lines
 
-BUSY = (Phase.APPLYING, Phase.REMOVING)
+BUSY = (Phase.APPLYING, Phase.REMOVING, Phase.ROLLING_BACK)
 MAX_PANEL_ROWS = 15
 WAIT_LINE_INTERVAL = 10.0
 

@@ -21,6 +21,7 @@ from flotil.output.errors import warning_lines
 from flotil.output.fleet.documents import fleet_plan_data, outcome_data, stages_data
 from flotil.output.fleet.plan import fleet_plan_blocks, fleet_plan_lines, fleet_plan_summary
 from flotil.output.fleet.result import fleet_result_lines
+from flotil.output.rollback import rollback_lines
 from flotil.util.tasks import gather
 
 _T = TypeVar("_T")
@@ -54,7 +55,7 @@ def execute(
 
     result = on_fleet(report, fleet, work, progress)
     report.top_level |= stages_data(result.stages)
-    report.print(fleet_result_lines(result))
+    report.print([*fleet_result_lines(result), *rollback_lines(result.rollbacks)])
     # As on one cluster, the warnings are repeated if objects were adopted.
     adopted = any(each.result and each.result.stats.adopted for each in result.clusters)
     record(report, result, seen=() if adopted else progress.warnings)

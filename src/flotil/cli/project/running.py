@@ -7,17 +7,19 @@ from flotil import project as projects
 from flotil.cli import arguments, prompt
 from flotil.cli.flags import ClusterFlags, RemovalFlags, Values
 from flotil.cli.fleet import running
-from flotil.cli.fleet.overview import hub_notes, show_matrix
+from flotil.cli.fleet.overview import report_hub, show_matrix
 from flotil.cli.project.progress import ProjectProgressPrinter
 from flotil.cli.report import CommandReport
+from flotil.cli.running import show_digest
 from flotil.engine import ACCOUNT_WARNING, Verb
 from flotil.fleet.model import FleetReport, Phase
 from flotil.output.fleet.plan import block_lines
 from flotil.output.project.documents import bundle_reports_data
 from flotil.output.project.plan import project_plan_blocks, project_plan_summary
 from flotil.output.project.result import project_result_lines
-from flotil.output.text import Line, describe_bundles, describe_clusters
-from flotil.project import Project, ProjectError, ProjectPlan, ProjectResult, ProjectStatus
+from flotil.output.rollback import rollback_lines, target_lines
+from flotil.output.text import describe_bundles, describe_clusters
+from flotil.project import Project, ProjectError, ProjectPlan, ProjectResult
 from flotil.project.model import ProjectReport
 
 _T = TypeVar("_T")
@@ -48,37 +50,54 @@ class ProjectCommand:
     def apply(self, keywords: _Keywords) -> None:
         self._execute(projects.apply, keywords)
 
-    def status(self, keywords: _Keywords, *, full: bool) -> None:
-        async def read() -> tuple[ProjectStatus, list[Line]]:
-            found = await self._call(projects.status, keywords)
-            names = {found.project, *(each.bundle for each in _all(found))}
-            return found, await hub_notes(self._report, self._fleet, names)
-
-        found, notes = running.on_fleet(self._report, self._fleet, read)
+    def status(self, keywords: _Keywords, *, full: bool) -> tuple[str, ...]:
+        """Show the status, and return the problems that would fail a check."""
+        judged = running.on_fleet(
+            self._report, self._fleet, lambda: self._call(projects.check, keywords)
+        )
+        found, notes = judged.status, report_hub(self._report, self._fleet, judged.hub)
         title = f"project {found.project}"
         show_matrix(self._report, title, found.bundles, found.departed, notes, full=full)
         self._record(found)
+        return judged.problems
 
     def remove(
         self, verb: Verb, flags: RemovalFlags, question: str, preview: _Keywords, act: _Keywords
     ) -> None:
         """Show the plan, ask once for all the bundles, and remove no more than was shown."""
-        report, destroying, plan = self._report, verb is Verb.DESTROY, None
+        destroying, plan = verb is Verb.DESTROY, None
         if flags.dry_run or not flags.yes:
             plan_all = projects.plan_destroy if destroying else projects.plan_release
             plan = self._preview(plan_all, preview)
-            held = [(r.bundle, o.cluster) for r in _all(plan) for o in r.select(Phase.READ)]
-            if flags.dry_run or not held:
+            if flags.dry_run or not _planned(plan):
                 self._show_plan(plan, full=False)
                 self._warn_if_absent(plan)
                 return
-            report.err.print(block_lines(project_plan_blocks(plan), project_plan_summary(plan)))
-            running.warn(report, _warnings_of(plan))
-            bundles, clusters = ([*dict.fromkeys(names)] for names in zip(*held, strict=True))
-            subject = f"{describe_bundles(bundles)} of project {plan.project}"
-            prompt.confirm(report, f"{question} {subject} on {describe_clusters(clusters)}?")
+            self._confirm(plan, question)
         run_all = projects.destroy if destroying else projects.release
         self._warn_if_absent(self._execute(run_all, {**act, "confirmed": plan}))
+
+    def roll_back(self, flags: RemovalFlags, preview: _Keywords, act: _Keywords) -> None:
+        report, plan = self._report, None
+        if flags.dry_run or not flags.yes:
+            plan = self._preview(projects.plan_rollback, preview)
+            targets = target_lines(o.plan for r in plan.bundles for o in r.clusters if o.plan)
+            if flags.dry_run or not _planned(plan):
+                report.print(targets)
+                self._show_plan(plan, full=False)
+                show_digest(report, plan.digest, has_changes=plan.has_changes)
+                return
+            report.err.print(targets)
+            self._confirm(plan, "Roll back")
+        self._execute(projects.rollback, {**act, "confirmed": plan})
+
+    def _confirm(self, plan: ProjectPlan, question: str) -> None:
+        report = self._report
+        report.err.print(block_lines(project_plan_blocks(plan), project_plan_summary(plan)))
+        running.warn(report, _warnings_of(plan))
+        bundles, clusters = ([*dict.fromkeys(names)] for names in zip(*_planned(plan), strict=True))
+        subject = f"{describe_bundles(bundles)} of project {plan.project}"
+        prompt.confirm(report, f"{question} {subject} on {describe_clusters(clusters)}?")
 
     def _call(self, verb: Callable[..., Awaitable[_T]], keywords: _Keywords) -> Awaitable[_T]:
         return verb(self._project, self._fleet, **self._keywords, **keywords)
@@ -103,6 +122,8 @@ class ProjectCommand:
 
         result = running.on_fleet(self._report, self._fleet, work, progress)
         self._report.print(project_result_lines(result))
+        for each in result.bundles:
+            self._report.print(rollback_lines(each.rollbacks, f"{each.bundle} on "))
         self._record(result, seen=progress.warnings)
         for each in (*result.bundles, *result.departed):
             if each.halted:
@@ -140,6 +161,10 @@ class ProjectCommand:
 
 def _all(outcomes: ProjectReport[FleetReport]) -> tuple[FleetReport, ...]:
     return *outcomes.bundles, *outcomes.departed
+
+
+def _planned(plan: ProjectPlan) -> list[tuple[str, str]]:
+    return [(each.bundle, o.cluster) for each in _all(plan) for o in each.select(Phase.READ)]
 
 
 def _warnings_of(

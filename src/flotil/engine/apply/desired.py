@@ -22,6 +22,7 @@ from flotil.engine.hooks.annotations import (
     UPGRADE,
     Hook,
     HookDeletePolicy,
+    read_hook,
     runs_only_on_rollback,
     without_invalid_annotations,
 )
@@ -153,7 +154,8 @@ def resolve_manifests(
     runs_rollback_hooks = bool(run.rendered.rollback) and not run.options.no_hooks
     if runs_rollback_hooks:
         placed = list(map(_as_valid_rollback_hook, placed))
-    objects, hooks = split_hooks(placed, bundle_id.name)
+    read = functools.partial(read_hook, rollback=runs_rollback_hooks)
+    objects, hooks = split_hooks(placed, bundle_id.name, read)
     everything = [*objects.values(), *(manifest for manifest, _ in hooks)]
     by_ref = objects | {ObjectRef.of(manifest.body): manifest for manifest, _ in hooks}
     masker.allow([*by_ref, *entries])

@@ -85,6 +85,8 @@ def rollback_target(
     if to is None:
         newest = next(iter(_writes(history)), None)
         to = (newest and newest.rollback_to) or (change and change.undone_to) or None
+        if newest and to and all(each.number != to for each in history):
+            to = newest.number  # The target's record is gone, and this one has its manifests.
     if to is None:
         if change is None or change.previous is None:
             raise RollbackError(

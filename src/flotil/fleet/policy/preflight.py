@@ -28,6 +28,11 @@ def check_rollout_request(request: FleetRequest, selection: MemberSelection) -> 
             "--skip-earlier-stages would skip nothing, since this run has every cluster",
             remedy=Suggestion("Narrow the run with --context to the clusters that go first."),
         )
+    if not request.options.wait and request.rolls_back_on_failure:
+        raise InputError(
+            f"--no-wait would not see the failure after which bundle {request.name} is rolled back",
+            remedy=Suggestion("Leave out --no-wait, or pass --no-rollback-on-failure."),
+        )
     if not request.options.wait and later:
         raise InputError(
             "--no-wait cannot roll out several stages: each opens once the last is ready",

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from flotil.engine import LastChange
+from flotil.engine import HistoryRecord, LastChange
 from flotil.fleet.policy.stage_gates import RolloutStage
 
 
@@ -18,7 +18,7 @@ def took(change: LastChange, bad: LastChange) -> bool:
     takes several runs. So one run, one new commit or one new revision each show one release.
     """
     own, theirs, before = change.first, bad.first, bad.previous
-    if change is bad:
+    if change is bad or (own.rollout and own.rollout == theirs.rollout):
         return True
     if before is None:
         return own.revision == theirs.revision
@@ -29,6 +29,16 @@ def took(change: LastChange, bad: LastChange) -> bool:
         return True
     is_new_commit = bool(theirs.commit) and own.commit == theirs.commit != before.commit
     return is_new_commit and not (own.dirty or theirs.dirty)
+
+
+def is_one_release(one: HistoryRecord, other: HistoryRecord) -> bool:
+    """Whether the records of two clusters show the same run, revision or commit."""
+    is_same_commit = bool(one.commit) and one.commit == other.commit
+    return (
+        one.revision == other.revision
+        or (bool(one.rollout) and one.rollout == other.rollout)
+        or (is_same_commit and not (one.dirty or other.dirty))
+    )
 
 
 def clusters_to_roll_back(changes: Mapping[str, LastChange]) -> list[str]:
