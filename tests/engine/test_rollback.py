@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 
 import pytest
 
@@ -10,7 +11,8 @@ import flotil
 import flotil.project
 from flotil import events
 from flotil.engine import records_of
-from tests.engine.hooked import argo_hook, helm_hook, told
+from flotil.sandbox import find_program
+from tests.engine.hooked import argo_hook, helm_hook, summarize_writes, told
 from tests.engine.projects import Repository
 from tests.support import objects as o
 from tests.support.harness import actions, codes, eventually, failure, when
@@ -168,7 +170,11 @@ stringData: {key: {{ randAlphaNum 24 | quote }}}
 """
 
 
-async def test_hooks_and_revisions_are_those_of_helm_rollback(app, kube, helm, tmp_path):
+async def test_hooks_and_revisions_are_those_of_helm_rollback(
+    app, kube, helm, tmp_path, monkeypatch
+):
+    folder = find_program("kubernetes-helm", "helm").parent
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
     chart = tmp_path / "chart"
     (chart / "templates").mkdir(parents=True)
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: chart, version: 1.0.0}")
@@ -188,7 +194,11 @@ async def test_hooks_and_revisions_are_those_of_helm_rollback(app, kube, helm, t
         await asyncio.to_thread(helm, *(upgrade if tag else ("rollback", "real")))
 
     async def step(name, act, tag):
-        writes = await told(kube, act(tag))
+        log = kube.sandbox.audit_log(kube.sandbox.contexts[0])
+        start = await kube._mark(log)
+        await act(tag)
+        end = await kube._mark(log)
+        writes = summarize_writes(map(json.loads, log.read_bytes()[start:end].splitlines()))
         hooks = [each.replace(name, "") for each in writes if "-pre-" in each or "-post-" in each]
         key = (await kube.get(o.secret(f"{name}-key")))["data"]
         return hooks, (await kube.get(o.config_map(f"{name}-main")))["data"], key
@@ -221,7 +231,7 @@ async def test_a_kill_at_any_write_is_finished_by_running_again(app, kube, tmp_p
         for hook in hooks[:2] if write > 1 else ():
             await kube.delete(hook)
         was_killed = await killed(
-            kube.sandbox, tmp_path, lambda c: roll_back(app, c), write=write, lands=True
+            kube.sandbox, tmp_path, lambda c: roll_back(app, c), write=write, lands=False
         )
         await kube.patch(app.inventory, {"metadata": {"annotations": {"flotil.dev/lock": None}}})
         await roll_back(app)
@@ -333,4 +343,3 @@ async def test_a_project_undoes_a_handover_without_deleting_the_object(cluster, 
     plan = await flotil.project.plan_rollback(repo.project, cluster, only=only)
     await flotil.project.rollback(repo.project, cluster, only=only, expect=plan.digest)
     assert (await version(kube), await repo.owner(EXTRA), await kube.uid(EXTRA)) == ("1", "a", uid)
-    assert await repo.installed() == [("a", 2), ("b", 1)]

@@ -11,6 +11,7 @@ import pytest
 
 from flotil import fleet as fleets
 from flotil.fleet import Phase, rollback_run
+from flotil.sandbox import find_program
 from tests.fleet.testbed import on_phase, phases
 from tests.support.harness import codes, eventually
 from tests.support.objects import config_map, job
@@ -112,7 +113,8 @@ async def test_later_stages_stay_if_only_a_dead_canary_may_have_the_release(test
     await release(testbed, 3, only=["a"], rollout=GATED)
     testbed.register(a={"at": "down"}, b={}, c={})
     result = await refused(testbed)
-    assert (codes(result)[1:], await versions(testbed)) == (["rollback"] * 2, "322")
+    assert codes(result) == ["rollback", "rollback", "unreachable"]
+    assert await versions(testbed) == "322"
 
 
 async def test_a_failure_in_a_later_run_takes_the_canary_back_too(testbed):
@@ -175,6 +177,8 @@ async def test_one_command_restores_three_clusters_while_the_sources_are_down(te
     def flotil(*arguments, status=0):
         flags = "-b", "bundle.yaml", "--fleet", "fleet.yaml", "--kubeconfig", "members"
         env = {**os.environ, "SSL_CERT_FILE": str(server.ca), "GIT_SSL_CAINFO": str(server.ca)}
+        env["PATH"] = f"{find_program('kubernetes-helm', 'helm').parent}{os.pathsep}{env['PATH']}"
+        env["XDG_CACHE_HOME"] = str(tmp_path / f"cache-{arguments[0]}")
         command = [sys.executable, "-m", "flotil", *arguments, *flags]
         done = subprocess.run(
             command, cwd=tmp_path, env=env, capture_output=True, text=True, stdin=subprocess.DEVNULL

@@ -162,7 +162,8 @@ class Run:
 
         `preview` and `execute` take them like any render. Raises RollbackError.
         """
-        return await render_rollback(self, to, digest)
+        async with self.deadline("reading the stored manifests"):
+            return await render_rollback(self._context, to, digest)
 
     async def read_dependency(self, dependency: Dependency, *, exports: bool) -> dict[str, Any]:
         """Raise DependencyError unless the dependency is ready, and return its exports if asked."""

@@ -7,9 +7,9 @@ manifests, such as repairs of drift, count as one change.
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from flotil.engine.history.reader import records_of
+from flotil.engine.context import RunContext
+from flotil.engine.history.reader import read_stored, records_of
 from flotil.engine.history.records import HistoryRecord
 from flotil.engine.model.errors import (
     BundleNotFoundError,
@@ -26,9 +26,6 @@ from flotil.engine.model.rendered import Rendered
 from flotil.engine.model.rollback import Rollback
 from flotil.errors import FlotilError, Suggestion
 from flotil.kube import UnreachableError
-
-if TYPE_CHECKING:
-    from flotil.engine.run import Run
 
 _SEE_HISTORY = Suggestion("`flotil history` shows the records that --to can name.")
 
@@ -119,9 +116,9 @@ def calls_for_rollback(errors: Iterable[FlotilError]) -> bool:
     )
 
 
-async def render_rollback(run: "Run", to: int | None, digest: str | None) -> Rendered:
+async def render_rollback(run: RunContext, to: int | None, digest: str | None) -> Rendered:
     """Read the stored manifests of a rollback's target, and mark them as a rollback."""
-    inventory, cluster = await run.read_inventory(), run.cluster.name
+    inventory, cluster = await run.store.read(), run.cluster
     if inventory.meta is None:
         raise BundleNotFoundError(
             cluster,
@@ -133,7 +130,7 @@ async def render_rollback(run: "Run", to: int | None, digest: str | None) -> Ren
         raise RollbackError(cluster, message, remedy="Apply its manifests to install it.")
     history = records_of(inventory)
     record, change = rollback_target(cluster, history, to), last_change(history)
-    stored = await run.read_stored(record.number, digest=digest)
+    stored = await read_stored(run, record.number, digest)
     rollback = Rollback(
         to=record.number,
         revision=record.revision,

@@ -170,8 +170,14 @@ class Outgoing:
             removal.release_reason = f"bundle {next(iter(declaring)).name} declares it as ignored"
         elif action is Action.DELETE and (user := receivers.user_of(ref, self._snapshot)):
             removal.needed = f"it holds objects of bundle {user.name}"
-        elif not is_named:
+        elif not (is_named or self._is_undone(removal)):
             removal.moving = self._why_unknown(receivers)
+
+    def _is_undone(self, removal: RemovalStep) -> bool:
+        """Whether a rollback undoes a revision that declared it, so that it is not moving."""
+        rollback, entry = self._run.rendered.rollback, removal.entry
+        revision = entry.revision or self._snapshot.inventory.revision
+        return rollback is not None and (not entry.undeclared or revision == rollback.undone)
 
     def _why_unknown(self, receivers: _Receivers) -> str:
         """Say why any object may be moving, if this run cannot tell which ones are."""
@@ -201,7 +207,7 @@ class Outgoing:
             inventory, removal.receiver = await self._siblings.read(receiver), receiver.name
             if not (inventory and removal.ref in inventory.entries):
                 removal.moving = f"{MOVING}bundle {receiver.name}"
-        else:
+        elif not self._is_undone(removal):
             removal.moving = self._why_unknown(receivers)
 
     async def _new_owner(self, live: Json) -> BundleId | None:
