@@ -125,10 +125,6 @@ def report_hub(report: CommandReport, fleet: Fleet, states: Sequence[HubState]) 
     return hub_lines(states)
 
 
-async def hub_notes(report: CommandReport, fleet: Fleet, names: set[str]) -> list[Line]:
-    return report_hub(report, fleet, await read_hub_states(fleet, names))
-
-
 def _outcome(member: Member, answer: BundleStatus | FlotilError) -> Outcome:
     if isinstance(answer, FlotilError):
         return failed_outcome(member, [answer])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flotil.fleet.hub_state import HubState
 from flotil.fleet.model import FleetPlan, Outcome, StageStatus
 from flotil.manifests import Json
-from flotil.output.documents import change_data, plan_data, result_data, status_data
+from flotil.output.documents import change_data, plan_data, result_data, rollback_data, status_data
 
 
 def outcome_data(outcome: Outcome) -> Json:
@@ -18,6 +18,7 @@ def outcome_data(outcome: Outcome) -> Json:
         "deferred": outcome.deferred,
         "stage": outcome.stage or None,
         "revision": outcome.revision or None,
+        **rollback_data(outcome.rollback),
         **(plan_data(outcome.plan) if outcome.plan else {}),
         **(result_data(outcome.result) if outcome.result else {}),
         **(status_data(outcome.status) if outcome.status else {}),

@@ -11,9 +11,11 @@ _STYLES: dict[Phase, Style] = {
     Phase.FAILED: "red",
     Phase.TIMED_OUT: "red",
     Phase.UNREACHABLE: "red",
+    Phase.ROLLING_BACK: "",
     Phase.APPLYING: "",
     Phase.REMOVING: "",
     Phase.SOAKING: "cyan",
+    Phase.ROLLED_BACK: "yellow",
     Phase.DESELECTED: "yellow",
     Phase.UNCHECKED: "yellow",
     Phase.PAUSED: "yellow",
@@ -36,7 +38,11 @@ def phase_rank(phase: Phase) -> int:
 
 def phase_counts(phases: Iterable[Phase]) -> str:
     counts = Counter(phases)
-    words = {Phase.TIMED_OUT: "timed out"}
+    words = {
+        Phase.TIMED_OUT: "timed out",
+        Phase.ROLLING_BACK: "rolling back",
+        Phase.ROLLED_BACK: "rolled back",
+    }
     return ", ".join(
         f"{counts[phase]} {words.get(phase, phase.lower())}" for phase in Phase if counts[phase]
     )
