@@ -22,6 +22,7 @@ def import_(
     ] = None,
     *,
     out: Annotated[Values, option("--out DIR", "Write the project to this folder.")] = None,
+    name: Annotated[Values, option("--name NAME", "Name the project so.")] = None,
     context: Annotated[
         Values, option("--context NAME", "Read this cluster. It can be repeated.")
     ] = None,
@@ -85,6 +86,7 @@ def import_(
             tool,
             path,
             out=folder,
+            name=arguments.single_nonempty("--name", name, "name"),
             contexts=context or (),
             kubeconfig=kubeconfig,
             namespace=arguments.namespace_from(namespace),

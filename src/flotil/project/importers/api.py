@@ -22,7 +22,6 @@ from flotil.spec.bundle_reader import check_spec
 from flotil.spec.decoder import convert
 from flotil.spec.errors import FieldError, format_path, suggest
 from flotil.spec.project import PROJECT_FILE
-from flotil.util.masking import Masker, is_credential
 from flotil.util.tasks import for_each
 
 TOOLS = ("helm", "helmfile", "flux", "argocd")
@@ -35,6 +34,7 @@ async def import_from(
     path: str | os.PathLike[str] | None = None,
     *,
     out: str | os.PathLike[str] | None,
+    name: str | None = None,
     contexts: Iterable[str] = (),
     kubeconfig: str | os.PathLike[str] | None = None,
     namespace: str | None = None,
@@ -53,6 +53,9 @@ async def import_from(
         raise InputError(f"there is no importer for {tool!r}", remedy=suggest(tool, TOOLS))
     if isinstance(contexts, str) or isinstance(environments, str):
         raise InputError("contexts and environments are lists of names, not single strings")
+    if name is not None and (not name or name != to_name(name)):
+        remedy = "Use up to 48 lower-case letters, digits and '-'."
+        raise InputError(f"{name!r} is not a valid project name", remedy=remedy)
     request = ImportRequest(
         path=None if path is None else Path(path),
         contexts=tuple(dict.fromkeys(contexts)),
@@ -70,6 +73,7 @@ async def import_from(
     if not dry_run:
         writer.refuse_existing(Path(out), [PROJECT_FILE, writer.REPORT_FILE])
     found = await importlib.import_module(f"{__package__}.{tool}").read(request)
+    found.name = name or found.name
     return await write_project(tool, request, found, Path(out), dry_run=dry_run)
 
 
@@ -83,7 +87,7 @@ async def write_project(
     read = {(app.cluster, app.name) for app in found.apps}
     await _take_secrets_out(found, request)
     _drop_missing_dependencies(found)
-    findings = _masked(found)
+    findings = tuple(dict.fromkeys(found.findings))
     if not found.apps:
         reasons = [f for f in findings if f.severity is Severity.SKIPPED] or findings
         lines = dict.fromkeys(f"{f.origin}: {f.problem} {f.remedy}".strip() for f in reasons)
@@ -170,16 +174,6 @@ def _drop_missing_dependencies(found: Imported) -> None:
                 found.findings.append(
                     Finding(app.origin, "dependsOn", problem, remedy, app.name, cluster=app.cluster)
                 )
-
-
-def _masked(found: Imported) -> tuple[Finding, ...]:
-    """Return each finding once. Readers quote no secret, but the programs that they run may."""
-    masker = Masker(t for app in found.apps for t in app.secrets if is_credential("", t))
-    masked = (
-        replace(each, problem=masker.mask(each.problem), remedy=masker.mask(each.remedy))
-        for each in found.findings
-    )
-    return tuple(dict.fromkeys(masked))
 
 
 def _outcomes(

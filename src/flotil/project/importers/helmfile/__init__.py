@@ -68,6 +68,11 @@ async def _releases(helmfile: Helmfile, request: ImportRequest, found: Imported)
         raise next(iter(errors.values()))
     if not releases:
         raise InputError(f"{helmfile.entry}: it installs no release")
+    if not request.environments and "default" not in environments:
+        text = "The environment default is not declared, so it was not imported."
+        remedy = "If you deploy it, name it and the others with -e."
+        origin = Origin(str(helmfile.entry))
+        found.findings.append(Finding(origin, "environments", text, remedy, "", Severity.NOTE))
     for name, problem in errors.items():
         text = f"The environment {name} was not imported: {problem.message}"
         origin, remedy = (

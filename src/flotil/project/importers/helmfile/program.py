@@ -19,11 +19,12 @@ import yaml
 
 from flotil.errors import InputError, Suggestion
 from flotil.manifests import Json, dig, dump_yaml, parse_documents
+from flotil.manifests.parsed_document import TEMPLATE_REMEDY
 from flotil.project.importers.rendering import private_folder
 from flotil.project.importers.secret_values import names_a_secret
 from flotil.sources import programs
 from flotil.sources.ciphertext import split_documents, text_of
-from flotil.sources.files import read_file
+from flotil.sources.files import read_content
 from flotil.sources.model import SourceAccess
 from flotil.sources.session import SourceContext
 from flotil.sources.sops.documents import decrypt_values
@@ -37,6 +38,7 @@ _RENDERED = re.compile(r'rendering result of "(.*)\.part\.\d+":\n((?: *\d+: ?.*\
 _DIRECTORY = re.compile(r'changing working directory to "(.*)"')
 _REMOTE = re.compile(r'to local cache "(.*)" and loading')
 _SOURCE = re.compile(r"^#  Source: (.*)", re.MULTILINE)
+_CHAIN = re.compile(r"^(?:in \S+: )+")
 _LIST, _EMBED = ("list", "--skip-charts", "--debug"), ("build", "--embed-values")
 _OWN_SETTINGS = ("HELMFILE_DISABLE_HOOKS", "HELMFILE_QUIET", "HELMFILE_LOG_LEVEL", "HELMFILE_DEBUG")
 _MOST_ROUNDS = 20
@@ -75,6 +77,7 @@ class Helmfile:
         self._options = [f"--helm-binary={helm}", "--no-color", *options]
         self.state_files: dict[Path, str] = {}
         """The text of each state file that has been read, by its real path."""
+        self._rendered: set[str] = set()
         self.encrypted: list[Path] = []
         """The files of environments' secrets that have been read."""
         self.declared: list[str] = []
@@ -132,7 +135,7 @@ class Helmfile:
         context = SourceContext(SourceAccess())
         try:
             for path in self.encrypted:
-                data = read_file(path, self.name(path))
+                data = read_content(path, self.name(path))
                 # If helmfile needs this file too, it fails next.
                 with contextlib.suppress(InputError):
                     self.secrets |= (await decrypt_values(data, self.name(path), context)).secrets
@@ -209,7 +212,9 @@ class Helmfile:
         ]
         names = {glob.escape(name) for name in (str(start), *_REMOTE.findall(log))}
         seen: set[str] = set()
-        live = ""
+        self._rendered.update(Path(name).name for name, _ in texts)
+        # If this helmfile's log does not show what a template renders to, nothing is known.
+        live = str(self.entry) if self._is_template(start.name) and not texts else ""
         while True:
             for name, text in texts:
                 documents = _loosely_parsed(text)
@@ -230,12 +235,14 @@ class Helmfile:
             for file in sorted(files):
                 self._rename_events(self._real(file))
                 if not file.endswith(".gotmpl"):
-                    texts.append((self.name(self._real(file)), text_of(read_file(Path(file)))))
+                    text = text_of(read_content(Path(file), file))
+                    if not (self._is_template(Path(file).name) and "{{" in text):
+                        texts.append((self.name(self._real(file)), text))
 
     def _rename_events(self, path: Path) -> None:
         if path in self.state_files or not path.is_file():
             return
-        text = self.state_files[path] = text_of(read_file(path, self.name(path)))
+        text = self.state_files[path] = text_of(read_content(path, self.name(path)))
         self._open(path.parent)
         renamed = _EVENTS.sub(lambda found: _RUN_BY_BUILD.sub(rf"\g<0>{_RENAMED}", found[0]), text)
         if renamed != text:
@@ -258,34 +265,44 @@ class Helmfile:
         if not done.status or "no releases found" in done.stderr[-500:]:
             return
         for path, text in self.state_files.items():
-            if path.suffix != ".gotmpl" and "{{" in text and _loosely_parsed(text) is None:
-                line = text.count("\n", 0, text.index("{{")) + 1
-                remedy = "If it is a template, end its name with .gotmpl, as helmfile 1 requires."
-                raise InputError(f"{self.name(path)}:{line}: not valid YAML", remedy=remedy)
-            if path.suffix != ".gotmpl" and _loosely_parsed(text) is None:
-                parse_documents(text.encode(), self.name(path))
+            if not self._is_template(path.name) and _loosely_parsed(text) is None:
+                try:
+                    parse_documents(text.encode(), self.name(path))
+                except InputError as error:
+                    if error.remedy == TEMPLATE_REMEDY:
+                        error.remedy = "helmfile 1 renders only files whose names end in .gotmpl."
+                    raise
         log = done.stderr.replace(str(self._view), "")
-        reason = (re.findall(r"(?m)^in .*(?:\n +line \d+:.*)*", log) or log.splitlines() or [""])[
-            -1
-        ]
-        reason = re.sub(r"`[^`]*`", "a value", reason)
+        reasons = re.findall(r"(?m)^in .*(?:\n +line \d+:.*)*", log) or log.splitlines() or [""]
+        reason = re.sub(r"`[^`]*`", "a value", reasons[-1])
+        said = programs.summarize_stderr(_CHAIN.sub("", reason), self.secrets)
+        remedy = Suggestion("If it is not meant for every environment, choose some with -e.")
         raise InputError(
-            f"{self._place(reason)}: helmfile failed: "
-            f"{programs.summarize_stderr(reason, self.secrets)}",
-            remedy=Suggestion("If it is not meant for every environment, choose some with -e."),
+            f"{self._place(reason)}: helmfile failed: {said}",
+            remedy=remedy if len(self.declared) > 1 else "",
         )
 
+    def _is_template(self, name: str) -> bool:
+        """Before version 1, or with HELMFILE_RENDER_YAML, helmfile renders every state file."""
+        return name.endswith(".gotmpl") or name in self._rendered
+
     def _place(self, reason: str) -> str:
-        """Find the file that an error names last. helmfile counts lines from a `---`."""
-        named = [(reason.rfind(path.name), path) for path in self.state_files]
-        at, path = max(named, key=lambda each: each[0], default=(-1, self._absolute))
-        path = path if at >= 0 else self._absolute
+        """Find the state file that an error names last. helmfile counts lines from a `---`."""
+        path = self._absolute
+        for word in re.findall(r"[^\s:\"]+", re.sub(r"\.part\.\d+", "", reason)):
+            end = "/" + re.sub(r"^[./]*/", "", word)
+            if not str(path).endswith(end):
+                path = next((each for each in self.state_files if str(each).endswith(end)), path)
+        text = self.state_files.get(path, "")
+        quoted = re.search(r'(?:file matching|values files?) "([^"]+)"', reason)
+        if quoted and (at := text.find(Path(quoted[1]).name)) >= 0:
+            at = max(text.find(quoted[1]), at)
+            return f"{self.name(path)}:{len(text[: at + 1].splitlines())}"
         found = re.search(r"stringTemplate:(\d+)|\bline (\d+)|\[(\d+):\d+\]", reason)
-        if not found or at < 0 or "values file" in reason or "environment values" in reason:
+        if not found or quoted or "environment values" in reason:
             return self.name(path)
         part = int(number[1]) if (number := re.search(r"\.part\.(\d+)", reason)) else 0
-        earlier = self.state_files[path].split("\n---\n")[:part]
-        offset = sum(text.count("\n") + 2 for text in earlier)
+        offset = sum(each.count("\n") + 2 for each in re.split(r"\n---\r?\n", text)[:part])
         return f"{self.name(path)}:{offset + int(found[found.lastindex or 0])}"
 
 

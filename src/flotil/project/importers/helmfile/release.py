@@ -16,7 +16,7 @@ from flotil.project.importers.helmfile.program import Helmfile, State
 from flotil.project.importers.helmfile.values import ReleaseValues, read_values
 from flotil.project.importers.model import Finding, Severity
 from flotil.sources import ciphertext
-from flotil.sources.files import read_file
+from flotil.sources.files import read_content
 
 # These tune helmfile's own output, or how Helm waits, applies, downloads and keeps its records.
 _NO_BEARING = (
@@ -263,4 +263,4 @@ class Release:
     def _file(self, name: str) -> list[Any]:
         path = self.state.file.parent / name
         shown = self.helmfile.name(path)
-        return [value for value, _ in parse_documents(read_file(path, shown), shown)] or [None]
+        return [value for value, _ in parse_documents(read_content(path, shown), shown)] or [None]

@@ -15,7 +15,7 @@ from flotil.project.importers.helmfile.program import Helmfile, State
 from flotil.project.importers.model import NewFile
 from flotil.project.importers.source_folding import difference
 from flotil.sources import ciphertext
-from flotil.sources.files import read_file
+from flotil.sources.files import read_content
 from flotil.sources.helm.set_values import parse_value, with_value
 from flotil.sources.helm.values import merge
 from flotil.util.derivation import scalars
@@ -45,7 +45,7 @@ def read_values(helmfile: Helmfile, state: State, index: int, release: Fields) -
         if len(entries) != len(layers := embedded.get(key) or []):
             raise release.error(key, "helmfile read other files than these name")
         for entry, layer in zip(entries, layers, strict=True):
-            data = read_file(entry, helmfile.name(entry)) if isinstance(entry, Path) else b""
+            data = read_content(entry, helmfile.name(entry)) if isinstance(entry, Path) else b""
             text = ciphertext.text_of(data)
             if (
                 isinstance(entry, Path)
@@ -135,7 +135,7 @@ def _with_set_values(values: Json, state: State, release: Fields) -> Json:
                 texts.append((entry, name, text or items))
             elif file and not text:
                 path = state.file.parent / file
-                files.append((entry, name, ciphertext.text_of(read_file(path))))
+                files.append((entry, name, ciphertext.text_of(read_content(path, str(path)))))
             elif text or items or key == "env":
                 typed.append((entry, name, [*map(_typed, items)] if items else _typed(text)))
     for entry, name, value in (*typed, *texts, *files):
