@@ -127,7 +127,9 @@ async def _with_commit(change_set: ChangeSet) -> ChangeSet:
     """Find the commit of local paths, unless the plan has nothing to say about it."""
     run, steps = change_set.run, change_set.steps.values()
     if change_set.writes or change_set.refusals or any(step.error for step in steps):
-        run.rendered = await with_commit(run.rendered)
+        rendered = run.rendered = await with_commit(run.rendered)
+        if plan := change_set.reviewed:
+            change_set.reviewed = replace(plan, commit=rendered.commit, dirty=rendered.dirty)
     return change_set
 
 
