@@ -19,7 +19,6 @@ EXITS = {
     "lifecycle/clusterdef/model.py",  # the progress and errors of a ClusterDef
     "lifecycle/operation.py",  # those of a move or a pivot
     "lifecycle/plugin/generate.py",  # what Argo CD's plugin prints to standard error
-    "project/importers/api.py",  # the errors of an import
     "sources/helm/errors.py",  # what Helm prints
     "sources/programs.py",  # what other programs print
 }
