@@ -136,7 +136,8 @@ async def test_hooks_run_for_changed_manifests_and_not_for_drift(app, kube):
 
     await app.apply(WEB)
     assert "lifecycle" not in (await app.stored()).header
-    assert kube.kubectl("get", "secrets", "-o", "name") == ""
+    others = "flotil.dev/inventory!=history"
+    assert kube.kubectl("get", "secrets", "-l", others, "-o", "name") == ""
 
 
 async def test_a_hook_never_deletes_what_is_anothers_data_or_protected(app, kube):

@@ -299,7 +299,8 @@ async def test_an_immutable_field_is_named_and_replacing_is_opt_in(app, kube, be
 
     async with kube.audit() as requests:
         (error,) = (await failure(app.apply(after))).errors
-    assert (error.code, requests.writes) == ("immutable-field", [])
+    assert (error.code, requests.object_writes) == ("immutable-field", [])
+    assert [each.code for each in (await app.history())[0].errors] == ["immutable-field"]
     assert field in error.detail
     assert len(error.detail) < 250
 
