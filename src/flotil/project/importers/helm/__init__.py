@@ -167,9 +167,9 @@ class _ReleaseReader:
         if differing:
             problem = (
                 f"The chart now renders {join_first(differing)} otherwise than the release has it, "
-                "as after a post-renderer or a cluster's upgrade."
+                "as after a post-renderer, or with a checksum of values that an install generates."
             )
-            remedy = "Read the diff, and add `postRenderers` for what must stay."
+            remedy = "Read the diff, since Pods may restart. Keep fields with `postRenderers`."
             self._report(Severity.PARTIAL, "manifest", problem, remedy)
         if await self._has_other_crds(rendered):
             helm["skipCRDs"] = True
