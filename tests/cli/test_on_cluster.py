@@ -81,7 +81,7 @@ def test_status_exits_with_0_whenever_it_can_report(shop, kubectl):
     by_name = run("status", *shop)
     assert (by_name.returncode, "1 missing" in by_name.stdout) == (0, True)
     [cluster] = document("status", *shop, "-f", "-", stdin=config_maps("a", "b", k="2"))["clusters"]
-    assert [item["drift"] for item in cluster["status"]["objects"]] == ["Drifted", "Missing"]
+    assert [item["drift"] for item in cluster["status"]["objects"]] == ["Pending", "Missing"]
 
 
 @pytest.mark.parametrize("flag", ["--yes", "--dry-run"])

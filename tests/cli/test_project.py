@@ -113,7 +113,7 @@ def test_a_project_is_previewed_applied_watched_and_destroyed(world):
     assert run("diff", "--only", "db").returncode == 0
     assert run("apply", "--only", "web", "--context", world.contexts["oslo"]).returncode == 0
     rows = [line.split() for line in run("status", "--full").stdout.splitlines()[1:7]]
-    assert [row[:2] for row in rows if row[-1] == "drifted"] == [
+    assert [row[:2] for row in rows if row[-1] == "pending"] == [
         ["web", "lisbon"],
         ["web", "paris"],
     ]
