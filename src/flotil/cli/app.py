@@ -1,7 +1,6 @@
 """The Typer application, with the commands in the order that `--help` lists them."""
 
-from importlib import import_module, util
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -16,6 +15,8 @@ from flotil.cli.commands import (
     destroy,
     diff,
     explain,
+    history,
+    import_,
     init,
     install,
     listing,
@@ -24,6 +25,7 @@ from flotil.cli.commands import (
     pivot,
     release,
     render,
+    rollback,
     sandbox,
     schema,
     status,
@@ -58,19 +60,15 @@ def _root(
     ctx.obj.command = ctx.invoked_subcommand
 
 
-def _present(*names: str) -> list[Any]:
-    modules = {name: f"flotil.cli.commands.{name}" for name in names}
-    return [getattr(import_module(m), name) for name, m in modules.items() if util.find_spec(m)]
-
-
 for command in (
     init.init,
-    *_present("import_"),
+    import_.import_,
     render.render,
     diff.diff,
     apply.apply,
     status.status,
-    *_present("history", "rollback"),
+    history.history,
+    rollback.rollback,
     listing.list_,
     explain.explain,
     destroy.destroy,
