@@ -85,7 +85,7 @@ def snapshot(places):
     found = {}
     for context, namespace in places:
         kubectl = f"kubectl --context {context} -n {namespace}"
-        shell(f"{kubectl} wait --for=condition=Available deployments --all --timeout=300s")
+        shell(f"{kubectl} rollout status deployments --timeout=300s")
         listed = shell(f"{kubectl} get deployments,replicasets,secrets,jobs -l '!owner' -o json")
         for item in json.loads(listed)["items"]:
             if "flotil" not in (name := item["metadata"]["name"]):

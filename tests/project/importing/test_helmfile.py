@@ -83,7 +83,8 @@ async def test_environments_on_one_context_share_a_cluster_and_a_broken_one_is_r
         {
             "raw/map.yaml": {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}},
             "helmfile.yaml.gotmpl": "environments:\n  default: {}\n"
-            "  a: {kubeContext: one, values: [{ns: a}]}\n  b: {kubeContext: one, values: [{ns: b}]}\n"
+            "  a: {kubeContext: one, values: [{ns: a}]}\n"
+            "  b: {kubeContext: one, values: [{ns: b}]}\n"
             f"---\n{RELEASE}    namespace: {{{{ .Values.ns }}}}\n    atomic: true\n"
             "  - {name: raw, namespace: all, chart: ./raw}\n"
             "  - {name: off, chart: ./web, installed: false}",

@@ -231,7 +231,7 @@ class _ReleaseReader:
                 )
             )
         listed = join_first([str(ObjectRef.of(each.body)) for each in objects])
-        problem = f"{why} These were saved as rendered, so no value changes them and no hook runs: {listed}."
+        problem = f"{why} These were saved as rendered, without hooks or values: {listed}."
         self._report(Severity.PARTIAL, "chart", problem, _FIND_THE_CHART)
         return sources
 
