@@ -7,7 +7,9 @@ import pytest
 
 import flotil
 from flotil.controller.bundle import revisions
-from flotil.spec.status import BundleResourceStatus, TargetSpec, TargetStatus
+from flotil.fleet import hub_state
+from flotil.fleet.status_check import find_problems
+from flotil.spec.status import BundleResourceStatus, Hold, TargetSpec, TargetStatus
 from tests.controller.test_decisions import hub_bundle
 from tests.controller.world import settings
 
@@ -28,6 +30,16 @@ def test_an_earlier_releases_rollout_keeps_its_id_and_so_its_approvals():
     cluster = {"type": "argocd", "namespace": "team", "name": "one"}
     spec = {"bundle": "shop", "cluster": cluster, "action": "Deploy", "revision": old}
     assert msgspec.convert(spec, TargetSpec).revision == old
+
+
+def test_a_held_bundle_says_why_and_fails_a_check():
+    hold = Hold(id="a", revision="2-b", user="alice", message="checkout is down")
+    ready = {"type": "Ready", "status": "True", "reason": "Ready"}
+    status = {"observedGeneration": 1, "conditions": [ready], "hold": msgspec.to_builtins(hold)}
+    meta = {"namespace": "team", "name": "shop", "generation": 1}
+    state = hub_state._state_of("Bundle", {"metadata": meta, "status": status})
+    [problem] = find_problems([], [state], has_manifests=False)
+    assert "team/shop is rolled back by alice (checkout is down), and held" in problem
 
 
 @pytest.mark.long

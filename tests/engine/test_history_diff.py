@@ -1,6 +1,7 @@
 """Choosing two records, their masked diff, and what `status` makes of the records."""
 
 import base64
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -15,6 +16,7 @@ from flotil.engine.history.diff import (
 )
 from flotil.engine.status import since_last_apply
 from flotil.manifests import manifests_from_objects
+from flotil.sources.work_tree import LocalCommit, WorkTree
 from flotil.spec import spec_from_mapping
 from flotil.util.masking import Masker
 from tests.support import objects
@@ -176,3 +178,22 @@ async def test_a_value_that_became_secret_later_is_masked_in_an_earlier_diff(app
         "data.v": "2",
         "data.password": "***",
     }
+
+
+@pytest.mark.long
+async def test_an_unchanged_run_does_not_ask_git(app, tmp_path, monkeypatch):
+    asked = []
+
+    async def describe(tree):
+        asked.append(tree)
+        return LocalCommit("c" * 40, dirty=True)
+
+    monkeypatch.setattr(WorkTree, "describe", describe)
+    (tmp_path / "a.json").write_text(json.dumps(objects.config_map("a")))
+    bundle = flotil.Bundle.from_path(tmp_path, name=app.name, namespace=app.namespace)
+    assert (await flotil.apply(bundle, app.cluster)).commit == "c" * 40
+    asked.clear()
+    await flotil.plan(bundle, app.cluster)
+    await flotil.apply(bundle, app.cluster)
+    status = await flotil.status(bundle, app.cluster)
+    assert (asked, status.commit, status.dirty) == ([], "c" * 40, True)

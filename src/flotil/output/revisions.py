@@ -33,12 +33,13 @@ def revision_names(found: Iterable[Plan | Result | BundleStatus | None]) -> str:
 def state_lines(status: BundleStatus) -> Iterator[Line]:
     """Say what the objects do not: a failure and its cause, a rollback, or an upgrade to come."""
     failure, unfinished = status.last_failure, status.unfinished
-    is_told = failure and unfinished and unfinished.state == "failed" and failure.errors
-    if unfinished and not (is_told and failure and failure.revision == unfinished.revision):
+    if unfinished:
         yield Line(unfinished_text(unfinished), "red", prose=True)
     if failure:
         name = revision_text(failure.revision, failure.commit, failure.dirty)
         subject = f"A run of revision {name}" if name else "A run"
+        if unfinished and unfinished.state == "failed" and unfinished.revision == failure.revision:
+            subject = "It"
         more = f" (and {len(failure.errors) - 1} more)" if len(failure.errors) > 1 else ""
         cause = f": {failure.errors[0]}{more}" if failure.errors else "."
         yield Line(f"{subject} failed {_when(failure)}{cause}", "red", prose=True)
