@@ -7,6 +7,7 @@ import pytest
 
 import flotil
 from flotil import ObjectRef
+from flotil.controller.approvals import ApprovalCache
 from flotil.controller.runtime import sharding
 from flotil.engine import records_of
 from flotil.spec.rollback_request import RollbackRequest
@@ -102,6 +103,8 @@ async def test_one_command_restores_three_clusters_without_git_or_the_charts_hos
 ):
     programs, members = Programs(tmp_path / "bin"), (world.hub, world.one, world.two)
     monkeypatch.setenv("PATH", programs.path)
+    # This hub has no admission policy to vouch for the name in a request.
+    monkeypatch.setattr(ApprovalCache, "verified", lambda _, user: user)
     repository = servers.Repository(tmp_path / "git" / "app")
 
     def release(version, *more):
@@ -150,7 +153,7 @@ async def test_one_command_restores_three_clusters_without_git_or_the_charts_hos
             assert held["clusters"]["rolledBack"] == 3
             last = (await history(shop, world.one))[0]
             assert (last.action, last.message) == ("rollback", "checkout is down")
-            assert last.requested_by == held["hold"]["user"]
+            assert last.requested_by == held["hold"]["user"] != ""
             assert metric(manager, "flotil_rollbacks_total", trigger="request") == 1
             assert metric(manager, "flotil_rollout_held") == 1
 

@@ -173,8 +173,8 @@ class ContentSelector:
             return None
         try:
             return await stored.read_pinned(self._ctx, pin, inventory)
-        except RollbackError:
-            if holds.is_under_way(status):
+        except RollbackError as error:
+            if error.retryable or holds.is_under_way(status):
                 raise
             return None
 

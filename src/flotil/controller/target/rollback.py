@@ -92,6 +92,8 @@ class TargetRollback:
             pin, number = self._destination(hold, inventory)
             content = await stored.read_pinned(ctx, pin, inventory)
         except RollbackError as error:
+            if error.retryable:
+                raise
             why = describe_error(error).removeprefix(f"{ctx.member.name}: ")
             await writer.update(hold=structs.replace(part, state="Impossible", message=why))
             if part.state != "Impossible":

@@ -4,7 +4,6 @@ Others may be able to write a member's history, so it proves nothing by itself. 
 are pinned once they are found to equal content that this controller has rendered and made ready.
 """
 
-import contextlib
 from dataclasses import replace
 
 from msgspec import structs
@@ -101,13 +100,16 @@ async def _is_stored(
 ) -> bool:
     if ctx.state.unpinned == (content.digest, record.digest):
         return False
-    with contextlib.suppress(RollbackError):
+    try:
         found = await _read(ctx, ctx.bundle, record, inventory)
-        assert found.spec is not None
-        digest = content_digest(ctx.hub.installation.digest, ctx.target, found.spec, found)
-        if digest == content.digest:
-            return True
-        ctx.state.unpinned = content.digest, record.digest
+    except RollbackError as error:
+        if error.retryable:
+            raise
+        return False
+    assert found.spec is not None
+    if content_digest(ctx.hub.installation.digest, ctx.target, found.spec, found) == content.digest:
+        return True
+    ctx.state.unpinned = content.digest, record.digest
     return False
 
 
