@@ -261,6 +261,8 @@ async def test_a_failed_apply_is_rolled_back_and_still_fails(app, kube):
     assert await version(kube) == "1"
     with pytest.raises(flotil.InputError, match="--no-wait"):
         await app.apply(V2, spec=spec, wait=False)
+    with pytest.raises(flotil.InputError, match="revisionHistoryLimit"):
+        await app.apply(V2, spec=spec | {"revisionHistoryLimit": 0})
 
 
 async def test_the_rollback_has_a_deadline_of_its_own(app, kube, monkeypatch):

@@ -28,6 +28,11 @@ def check_rollout_request(request: FleetRequest, selection: MemberSelection) -> 
             "--skip-earlier-stages would skip nothing, since this run has every cluster",
             remedy=Suggestion("Narrow the run with --context to the clusters that go first."),
         )
+    if request.rolls_back_on_failure and not request.spec.revision_history_limit:
+        raise InputError(
+            f"bundle {request.name} cannot be rolled back, since its revisionHistoryLimit is 0",
+            remedy="Raise spec.revisionHistoryLimit, or do without the rollback on failure.",
+        )
     if not request.options.wait and request.rolls_back_on_failure:
         raise InputError(
             f"--no-wait would not see the failure after which bundle {request.name} is rolled back",
