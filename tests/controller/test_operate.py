@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import json
+import re
 import time
 from datetime import datetime
 
@@ -51,8 +52,8 @@ async def on_terminal(world, *args, answer):
         with processes.on_terminal(*args, *flags) as (process, screen):
             shown = processes.read_until(screen, "[y/N]")
             screen.write(f"{answer}\n".encode())
-            rest = processes.read_until(screen)
-            return process.wait(), " ".join(shown.split()), " ".join(rest.split())
+            processes.read_until(screen)
+            return process.wait(), " ".join(re.sub(r"\x1b\[\d+m", "", shown).split())
 
     return await asyncio.to_thread(converse)
 
@@ -205,7 +206,7 @@ async def test_approve_shows_each_kind_of_deletion_and_asks(world, admin):
         await shop.asked()
         assert "no terminal" in json.dumps(await cli(world, "approve", "--name", "shop", status=2))
         waiting = asyncio.create_task(hub.wait(subject, admin, **PATIENT))
-        status, shown, _ = await on_terminal(world, "approve", "--name", "shop", answer="n")
+        status, shown = await on_terminal(world, "approve", "--name", "shop", answer="n")
         assert status == 2
         assert "2 clusters (one, two): 12 to delete, 1 to update" in shown
         assert '~ data.version: "1" -> "2"' in shown
@@ -246,7 +247,7 @@ async def test_a_suspension_outlasts_applies_and_a_hold_needs_its_own_resume(wor
         await hub.wait(subject, admin, **PATIENT)
         assert await version_on(world.two) == "2"
 
-        status, shown, _ = await on_terminal(world, "rollback", "--name", "shop", answer="y")
+        status, shown = await on_terminal(world, "rollback", "--name", "shop", answer="y")
         assert (status, "on one, two returns from revision" in shown) == (0, True), shown
         assert [await version_on(world.one), await version_on(world.two)] == ["1", "1"]
         with pytest.raises(hub.NotReadyError) as held:
@@ -262,7 +263,7 @@ async def test_a_suspension_outlasts_applies_and_a_hold_needs_its_own_resume(wor
             await hub.reconcile(subject, admin)
         assert "stays rolled back" in (await cli(world, "resume", "--name", "shop"))["notes"][0]
         await shop.until("RolledBack")
-        status, shown, _ = await on_terminal(world, "resume", "--name", "shop", answer="y")
+        status, shown = await on_terminal(world, "resume", "--name", "shop", answer="y")
         assert (status, "WILL ROLL OUT AGAIN" in shown) == (0, True)
         await hub.wait(subject, admin, **PATIENT)
         assert await version_on(world.one) == "2"
