@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from flotil._version import __version__ as __version__
 
-_MODULES = ("blocking", "events", "fleet", "lifecycle", "project")
+_MODULES = ("blocking", "events", "fleet", "hub", "lifecycle", "project")
 
 if TYPE_CHECKING:
     from flotil import blocking as blocking
     from flotil import events as events
     from flotil import fleet as fleet
+    from flotil import hub as hub
     from flotil import lifecycle as lifecycle
     from flotil import project as project
     from flotil._public import *  # noqa: F403
