@@ -48,6 +48,8 @@ overrides: [{clusters: {names: [oslo]}, target: {name: web}, patch: {a: b}, opti
   {target: {name: web}, patchType: strategic, patch: {a: {$patch: delete}}}]
 rollout: {stages: [{clusters: {names: [oslo]}, optional: true}], onFailure: rollback}
 revisionHistoryLimit: 3
+prune: false
+varsFrom: [{kind: Secret, name: settings, namespace: shop, optional: true}]
 waitTimeout: 1m
 """
 """Newer fields go here, so that v1alpha1.yaml stays as it was first published."""
