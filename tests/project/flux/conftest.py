@@ -1,0 +1,1 @@
+from tests.sources.conftest import home, on_path, registry, tools  # noqa: F401
