@@ -164,7 +164,7 @@ def documents(text):
 
 
 def flux_build(root, cluster):
-    """Yield each Kustomization with its objects. A dry run reads no ConfigMap, so they go inline."""
+    """Yield each Kustomization with its objects. A dry run takes only inline variables."""
     pending = [kustomization("flux-system", f"./clusters/{cluster}")]
     for each in pending:
         spec, name = json.loads(json.dumps(each["spec"])), each["metadata"]["name"]

@@ -12,7 +12,7 @@ import pytest
 
 from flotil.engine import Renderer
 from flotil.kube import Client, load_config
-from flotil.manifests import dump_yaml
+from flotil.manifests import ObjectRef, dump_yaml
 from flotil.project import Project
 from flotil.project.importers.api import import_from
 from flotil.sandbox import find_binaries, running
@@ -109,6 +109,13 @@ def deploy_as_flux_would(root):
             if each["kind"] in ("Kustomization", "HelmRelease"):
                 each["metadata"]["finalizers"] = ["finalizers.fluxcd.io"]
         run(*apply, given=dump_yaml(builds[name]))
+    builds["flux-system"] += crds[:1]
+    for name, built in builds.items():
+        refs = {ObjectRef.of(x): x["apiVersion"].rpartition("/")[2] for x in built}
+        entries = [{"id": "_".join((*ref[2:], *ref[:2])), "v": v} for ref, v in refs.items()]
+        status = json.dumps({"status": {"inventory": {"entries": entries}}})
+        options = "-n=flux-system", "--subresource=status", "--type=merge"
+        run("kubectl", "patch", f"kustomization/{name}", *options, "-p", status)
     run("helm", "install", "shop-web", root / "chart", *support.helm_options(builds["apps"]))
     patch = '{"spec": {"revisionHistoryLimit": 4}}'
     run("kubectl", "patch", "-n=shop", "deployment/shop-web", "--field-manager=helm", "-p", patch)
@@ -155,7 +162,8 @@ async def test_the_printed_steps_take_over_and_change_no_object(
 
     before = state()
     live = await import_from("flux", out="live", offline=True)
-    assert [each.name for each in live.apps] == ["apps", "flux-system", "infra", "web", "worker"]
+    assert [each.name for each in live.apps] == ["apps", "infra", "web", "worker"]
+    assert f"omit: [{{group: {HELM}}}" in Path("live/apps/apps/bundle.yaml").read_text()
     assert 'url: "https://git.invalid/shop"' in Path("live/shop/web/bundle.yaml").read_text()
 
     result = await import_from("flux", root / "clusters/staging", out="out", offline=True)
@@ -165,10 +173,7 @@ async def test_the_printed_steps_take_over_and_change_no_object(
         for command in (each for step in result.steps for each in step.commands):
             # A diff that finds changes exits with 1, and only the first may find any.
             is_preview = command.startswith("flotil diff") and "--adopt" in command
-            shown = await asyncio.to_thread(
-                run, "sh", "-c", command + " || [ $? = 1 ]" * is_preview
-            )
-            print(command, shown)
+            await asyncio.to_thread(run, "sh", "-c", command + " || [ $? = 1 ]" * is_preview)
     assert suspended == dict.fromkeys(("flux-system", "apps", "infra", "web", "worker"), True)
     assert before.items() <= state().items()
     assert not run("kubectl", "get", "secrets", "-A", "-l=owner=helm", "-o=name")

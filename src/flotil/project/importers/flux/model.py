@@ -71,6 +71,8 @@ class Contents:
     """The files that its generators read, by their content."""
     as_written: dict[ObjectRef, Json] = field(default_factory=dict, repr=False)
     """Its ConfigMaps and Secrets, before any variable is replaced."""
+    mentions: set[str] | None = None
+    """The variables in its output, if all of that is known."""
     unset: list[str] = field(default_factory=list)
     """The variables that its other objects use, and that nothing sets."""
 

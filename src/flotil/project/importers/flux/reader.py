@@ -2,11 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from flotil.errors import InputError
 from flotil.manifests import ObjectRef
 from flotil.project.importers.flux import kustomizations, releases
 from flotil.project.importers.flux.cluster import read_cluster
+from flotil.project.importers.flux.cluster_variables import move_to_clusters
 from flotil.project.importers.flux.dependencies import Graph, read_depends_on
 from flotil.project.importers.flux.mechanics import once_each, take_mechanics
 from flotil.project.importers.flux.model import (
@@ -21,6 +23,7 @@ from flotil.project.importers.flux.model import (
 from flotil.project.importers.flux.repository import read_repository
 from flotil.project.importers.flux.retirement import retirement_steps
 from flotil.project.importers.flux.settings import Translation
+from flotil.project.importers.flux.variables import names_in_text
 from flotil.project.importers.model import App, Finding, Imported, ImportRequest, Severity
 
 _OWN = "Flux's own installation is not imported.", "Remove it with the last step."
@@ -59,8 +62,25 @@ async def read(request: ImportRequest) -> Imported:
     names = _names(clusters)
     for each in clusters:
         _add(each, names, request.namespace, imported)
+    mentions = {
+        (each.flux.cluster.name, names[owner.ref]): _mentions(owner, found)
+        for each in clusters
+        for owner, found in each.bundles.items()
+    }
+    imported.clusters = move_to_clusters(imported.apps, imported.clusters, mentions)
     imported.findings += once_each(shared)
     return imported
+
+
+def _mentions(owner: FluxObject, found: Translation) -> set[str] | None:
+    """Return the variables in what a Bundle reads, or None if not all of that is known."""
+    own = names_in_text(repr(found.spec))
+    if helm := found.spec["sources"][0].get("helm"):
+        files = [each for each in helm.get("valuesFiles", ()) if isinstance(each, Path)]
+        texts = (each.read_text(errors="replace") for each in files if each.is_file())
+        return own.union(*map(names_in_text, texts))
+    known = owner.contents.mentions if owner.contents else None
+    return None if known is None else own | known
 
 
 def _translate(flux: Installation, namespace: str | None, notes: list[Finding]) -> _Translated:

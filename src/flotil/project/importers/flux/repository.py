@@ -26,6 +26,7 @@ from flotil.project.importers.flux.model import (
 )
 from flotil.project.importers.flux.post_build import is_ready, scope_of, settle
 from flotil.project.importers.flux.sources import identity, locate, note_unread, source_ref
+from flotil.project.importers.flux.variables import names_in_text
 from flotil.project.importers.model import Finding, ImportedCluster, ImportRequest, Severity
 from flotil.sources.content import LOCAL_TREE
 from flotil.sources.files import read_content
@@ -319,6 +320,8 @@ class _Reader:
                 problem = f"Nothing sets {join_first(sorted(own_unset))}, which was left empty."
                 found.report(found.fields, "spec", problem, _EMPTY, Severity.NOTE)
             flux.objects.setdefault(found.ref, found)
+        if contents.is_whole:
+            contents.mentions = names_in_text("".join(built.documents))
         contents.unset, owner.contents = sorted(unset), contents
 
     def _fields(self, written: Json, files: list[Path], owner: FluxObject, body: Json) -> Fields:

@@ -64,9 +64,8 @@ def start(owner: FluxObject) -> Translation:
         owner.report(spec, "serviceAccountName", problem, remedy, Severity.NOTE)
     # Flux would not have deleted it when it left its files, and so not its objects either.
     above = owner.parent.fields.value.get("spec") if owner.parent else {"prune": True}
-    marks = _protected(owner.fields.value.get("metadata") or {}) or _protected(
-        dig(above, "commonMetadata") or {}
-    )
+    places = owner.fields.value.get("metadata"), dig(above, "commonMetadata")
+    marks = any(_protected(each) for each in places if isinstance(each, dict))
     if marks or dig(above, "prune") is not True:
         found.spec["deletionPolicy"] = "orphan"
     return found

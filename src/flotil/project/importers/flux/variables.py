@@ -95,6 +95,10 @@ class LateVariables:
         return map_texts(value, restore, keys=False)
 
 
+def names_in_text(text: str) -> set[str]:
+    return set(_NAME.findall(text))
+
+
 def map_texts(
     value: Any, change: Callable[[str], str], *, keys: bool = True, values: bool = True
 ) -> Any:
