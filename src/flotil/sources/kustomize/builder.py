@@ -104,12 +104,7 @@ def _read_inputs(scanner: Scanner) -> dict[Path | GeneratorInput, DataSource]:
     for path in scanner.inputs:
         if (real := path.resolve()) not in configs:
             files[real] = DataSource(read_file(path, scanner.name(path)), scanner.name(path))
-            if _CR_SEPARATOR.search(files[real].data):
-                raise InputError(
-                    f"{scanner.name(path)}: its lines end in CR alone, so Kustomize would read "
-                    "only its first document",
-                    remedy="Save it with LF or CRLF line ends.",
-                )
+            check_line_ends(files[real].data, scanner.name(path))
     for use in scanner.generator_inputs:
         read, name = (
             read_file if use.is_secret and use.key is None else read_content,
@@ -117,6 +112,14 @@ def _read_inputs(scanner: Scanner) -> dict[Path | GeneratorInput, DataSource]:
         )
         files[use] = DataSource(read(use.path, name), name)
     return files
+
+
+def check_line_ends(data: bytes, name: str) -> None:
+    if _CR_SEPARATOR.search(data):
+        raise InputError(
+            f"{name}: its lines end in CR alone, so Kustomize would read only its first document",
+            remedy="Save it with LF or CRLF line ends.",
+        )
 
 
 def _no_resources(file: str, built: str) -> EmptyInput:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flotil.errors import InputError
-from flotil.manifests import Json, dump_yaml, parse_documents
+from flotil.manifests import Json, dump_yaml, parse_documents, read_manifests
 from flotil.project.importers.fields import Fields
 from flotil.project.importers.flux.ignore_files import ignored_below
 from flotil.project.importers.flux.model import Contents, FluxObject, Location, NotImportedError
@@ -16,6 +16,7 @@ from flotil.project.importers.flux.sources import path_in
 from flotil.project.importers.model import Severity
 from flotil.sources.content import LOCAL_TREE
 from flotil.sources.files import has_kustomization, read_content, read_file
+from flotil.sources.kustomize.builder import check_line_ends
 from flotil.sources.kustomize.command import build_error
 from flotil.sources.kustomize.edits import edited_kustomization
 from flotil.sources.kustomize.mirror import build_with
@@ -111,9 +112,12 @@ async def build(kustomization: FluxObject, location: Location, context: SourceCo
     scanner.check(folder)
     done = await build_with({}, scanner, context)
     for file in scanner.inputs:
+        data = read_content(file, scanner.name(file))
+        check_line_ends(data, scanner.name(file))
         if done.status:  # This gives a line, which Kustomize does not.
-            parse_documents(read_content(file, scanner.name(file)), scanner.name(file))
-        elif not file.stat().st_size:
+            is_blamed = "accumulating resources" in done.stderr and file.name in done.stderr
+            (read_manifests if is_blamed else parse_documents)(data, scanner.name(file))
+        elif not data:
             problem = f"{scanner.name(file)} is empty, which flotil takes for a failed write."
             kustomization.report(spec, "path", problem, "Put a comment in it.")
     if done.status:

@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from flotil.errors import InputError
-from flotil.manifests import Json, ObjectRef, Origin, dig, manifests_from_objects, parse_documents
+from flotil.manifests import (
+    Json,
+    ObjectRef,
+    Origin,
+    dig,
+    manifests_from_objects,
+    parse_documents,
+    read_manifests,
+)
 from flotil.manifests.variables import opts_out
 from flotil.project.importers.fields import Fields
 from flotil.project.importers.flux import building
@@ -303,7 +311,12 @@ class _Reader:
         scope, contents, unset = scope_of(owner, flux), built.contents, set[str]()
         name = f"the output of {owner.ref}"
         for text in built.documents:
-            body = written = _parsed(text, name)
+            try:
+                body = written = _parsed(text, name)
+            except InputError:
+                for file in built.files:  # The file's own error has a line.
+                    read_manifests(read_content(file, str(file)), LOCAL_TREE.name(file))
+                raise
             own_unset = set[str]() if is_flux_group(ObjectRef.of(body).group) else unset
             if scope and "$" in text and not opts_out(body, Origin(name)):
                 body = _parsed(flux.late.substitute(text, scope, name, own_unset), name)
