@@ -6,6 +6,7 @@ Everything is read straight from the server, never through the faulty relay.
 import base64
 import contextlib
 
+from flotil.engine.history.reader import records_of
 from flotil.engine.inventory.store import InventoryStore
 from flotil.engine.ownership.owner_labels import BundleId
 from flotil.kube import CONFIG_MAPS, ApiError, Resource
@@ -85,6 +86,7 @@ class Member:
         if unrecorded:
             raise Violation(f"unrecorded: {sorted(unrecorded)} on {self.name}")
         self.stored = f"{inventory.meta} {inventory.header} {inventory.entries}"
+        self.stored += str(records_of(inventory))
         return ours
 
     async def lacks(self, manifests):

@@ -20,12 +20,18 @@ CHILD = (
 
 
 async def call(verb, bundle_file, fleet_file, said, timeout):
-    """Gives the run's errors. All that it says goes in `said`."""
+    """Gives the run's errors. All that it says goes in `said`. `verb` may be followed by flags."""
+    verb, *flags = verb.split()
+    options = {flag.removeprefix("--").replace("-", "_"): True for flag in flags}
     bundle = flotil.Bundle.from_file(bundle_file)
     try:
         async with flotil.fleet.Fleet.from_file(fleet_file) as fleet:
             result = await getattr(flotil.fleet, verb)(
-                bundle, fleet, timeout=timeout, on_event=lambda e: said.append(f"{e} {e!r}")
+                bundle,
+                fleet,
+                timeout=timeout,
+                on_event=lambda e: said.append(f"{e} {e!r}"),
+                **options,
             )
     except flotil.fleet.FleetError as error:
         result = error.result
@@ -42,7 +48,7 @@ class Process:
 
     async def start(self, verb, bundle_file, fleet_file, timeout):
         self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", CHILD, verb, "-b", bundle_file, "--fleet", fleet_file),
+            *(sys.executable, "-c", CHILD, *verb.split(), "-b", bundle_file, "--fleet", fleet_file),
             *("--yes", "--timeout", f"{timeout}s"),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -1,5 +1,7 @@
 """One seeded schedule: a few faulty rollouts over two clusters, then one clean run.
 
+Some go on to a bad release, and to rollbacks of it that meet the same faults.
+
 The first cluster is the canary. Each revision declares other ConfigMaps, a Secret with a planted
 value, an object to be kept and sometimes a Job, which sometimes fails.
 """
@@ -18,6 +20,7 @@ from tests.support import objects
 
 NAMES = tuple(f"cm-{index}" for index in range(6))
 ENDINGS = {"runs on": 10, "cut off": 8, "SIGKILL": 1, "frozen": 1}
+VERBS = {"apply": 12, "apply --rollback-on-failure": 3, "rollback": 2, "destroy": 3}
 TIMEOUT = 120
 
 
@@ -35,13 +38,31 @@ class Schedule:
         if self._chance.random() < 0.7:
             await self._clean_run("apply")
         for number in range(self._chance.randint(1, 3)):
-            await self._faulty_run(f"{self._seed}/{number}")
-            await self._check()
-        await self._clean_run("apply")
+            (verb,) = self._chance.choices(list(VERBS), list(VERBS.values()))
+            await self._faulty_run(f"{self._seed}/{number}", verb, self._chance.choice((0, 0.3)))
+        good = await self._clean_run("apply")
+        if self._chance.random() < 0.35:
+            await self._undo_a_release(good)
         if self._chance.random() < 0.3:
             await self._clean_run("destroy")
 
-    def _next_revision(self, *, clean):
+    async def _undo_a_release(self, good):
+        """However often a rollback is cut short, one more ends at the good revision."""
+        if self._chance.random() < 0.5:
+            await self._clean_run("apply")
+        else:
+            file, _ = self._next_revision(clean=True, broken=True)
+            self.history.append(f"apply {file.name}, which fails on the canary")
+            restarts = self._lanes.restarts
+            with self._lanes.open(self._weather("", 0, "bad", ())) as fleet:
+                await runners.call("apply", file, fleet, self._said, TIMEOUT)
+            if self._met_a_restart(restarts):
+                return  # It may have written nothing, and then `good` is what a rollback undoes.
+        for number in range(self._chance.randint(1, 2)):
+            await self._faulty_run(f"{self._seed}/undo/{number}", "rollback", 0)
+        await self._clean_run("rollback", good)
+
+    def _next_revision(self, *, clean, broken=False):
         chance, self._revisions = self._chance, self._revisions + 1
         # A clean run must be able to succeed, so it stays off the rival's names.
         taken = {name for member in self._members for name in member.untouchable}
@@ -53,8 +74,8 @@ class Schedule:
             # Once it is left out it is released, and declaring it again would take --adopt.
             kept = objects.config_map(f"{KEPT}{self._revisions}")
             manifests.append(objects.annotated(kept, {"flotil.dev/policy": "keep"}))
-        if chance.random() < 0.2:
-            fate = "fail" if not clean and chance.random() < 0.5 else None
+        if broken or chance.random() < 0.2:
+            fate = "fail" if broken or (not clean and chance.random() < 0.5) else None
             manifests.append(objects.job(f"job-{self._revisions}", simulate=fate))
         stem = self._folder / f"revision-{self._revisions}"
         stem.with_suffix(".json").write_text("\n".join(map(json.dumps, manifests)))
@@ -71,7 +92,7 @@ class Schedule:
             member.disturbed = set()
 
         async def before_write(request, index):
-            if index and verb == "apply" and not opened:
+            if index and verb.startswith("apply") and not opened:
                 opened.append(asyncio.ensure_future(canary.lacks(manifests)))
                 lacking = await asyncio.shield(opened[0])
                 if lacking and not weather.overtaken:
@@ -83,11 +104,12 @@ class Schedule:
         weather.overtaken = False
         return weather
 
-    async def _faulty_run(self, seed):
+    async def _faulty_run(self, seed, verb, rivalry):
         chance = self._chance
-        verb = "destroy" if chance.random() < 0.15 else "apply"
         (ending,) = chance.choices(list(ENDINGS), list(ENDINGS.values()))
-        rate, rivalry = chance.choice((0, 0.05, 0.15, 0.3)), chance.choice((0, 0.3))
+        if ending == "frozen" and "undo" in seed:
+            ending = "SIGKILL"  # The run that overtakes a frozen one would be another release.
+        rate = chance.choice((0, 0.05, 0.15, 0.3))
         last_write, writes, reached = chance.randint(1, 12), 0, asyncio.Event()
         file, manifests = self._next_revision(clean=False)
         self.history.append(f"{verb} {file.name}, {rate=}, {rivalry=}, {ending} at {last_write}")
@@ -119,6 +141,8 @@ class Schedule:
             weather.cut = True
             await weather.settled()
         self._tally[ending if reached.is_set() else "runs on"] += 1
+        self._tally[f"faulty {verb}"] += 1
+        await self._check()
 
     async def _run_here(self, verb, file, fleet, weather, reached):
         run = asyncio.create_task(runners.call(verb, file, fleet, self._said, TIMEOUT))
@@ -154,25 +178,30 @@ class Schedule:
         with self._lanes.open(self._weather("", 0, "overtake", ())) as fleet:
             await runners.call("apply", file, fleet, self._said, TIMEOUT)
 
-    async def _clean_run(self, verb):
-        file, manifests = self._next_revision(clean=True)
+    async def _clean_run(self, verb, revision=None):
+        """Gives the revision that it leaves, which for a rollback must be the one given."""
+        file, manifests = revision = revision or self._next_revision(clean=True)
         self.history.append(f"clean {verb} {file.name}")
         restarts = self._lanes.restarts
         with self._lanes.open(self._weather("", 0, verb, manifests)) as fleet:
             errors = await runners.call(verb, file, fleet, self._said, TIMEOUT)
-        if errors and (self._lanes.restarts != restarts or restarts % 2):
+        if errors and self._met_a_restart(restarts):
             self._tally["clean run met a restart"] += 1  # So it was not a clean one.
             await self._check()
-            return await self._clean_run(verb)
+            return await self._clean_run(verb, revision)
         if errors:
             raise Violation(f"unconverged: a clean {verb} failed: {errors[0]}")
-        manifests = manifests if verb == "apply" else []
+        manifests = [] if verb == "destroy" else manifests
         declared = {manifest["metadata"]["name"] for manifest in manifests}
         for member, ours in zip(self._members, await self._check(), strict=True):
             wrong = [*await member.lacks(manifests), *(ours.keys() - declared)]
             if wrong:
                 raise Violation(f"unconverged: {wrong} on {member.name}")
-        return None
+        self._tally[f"clean {verb}"] += 1
+        return revision
+
+    def _met_a_restart(self, restarts_before):
+        return self._lanes.restarts != restarts_before or restarts_before % 2
 
     async def _check(self):
         await self._lanes.servers_are_up()
