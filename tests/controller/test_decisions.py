@@ -59,7 +59,7 @@ def member(name, **fields):
 def target(name, phase="Ready", *, action="Deploy", order=NEW, confirm="", number=1, **status):
     cluster = ClusterRef(type="capi", namespace="team", name=name)
     spec = TargetSpec(
-        bundle="shop", cluster=cluster, action=action, revision=order, confirm=confirm, proposal=1
+        bundle="shop", cluster=cluster, action=action, rollout_id=order, confirm=confirm, proposal=1
     )
     body = new_target(hub_bundle(), spec)
     body["metadata"] |= META | {"uid": name}
@@ -103,7 +103,7 @@ LONG_AGO, JUST_NOW = timestamp(NOW - 601), timestamp(NOW - 599)
 def test_a_stage_opens_only_on_a_confirmed_soak_at_this_revision(canary, expected):
     rest = [target(name, order=OLD) for name in "bc"]
     changes = decided(hub_bundle(rollout=STAGES), [canary, *rest]).changes
-    assert {key.name: (spec.revision, spec.confirm) for key, spec in changes.items()} == expected
+    assert {key.name: (spec.rollout_id, spec.confirm) for key, spec in changes.items()} == expected
 
 
 APPROVED = {"stages": [{"clusters": {"names": ["a"]}}, {"approval": True, "maxParallel": 1}]}
@@ -265,7 +265,7 @@ def test_a_paused_cluster_is_not_written_to():
 def test_only_what_clusters_get_makes_a_revision(change, is_new):
     sources = (SourceStatus(source="s", revision="r"),)
     first = revisions.next_revision(hub_bundle(), sources)
-    status = to_json(BundleResourceStatus(revision=first, sources=sources))
+    status = to_json(BundleResourceStatus(rollout_id=first, sources=sources))
     assert revisions.is_published(hub_bundle(status=status, **change)) is not is_new
 
 

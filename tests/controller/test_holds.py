@@ -34,7 +34,7 @@ def bundle(number=6, annotations=None, status=None, **spec):
 
 
 def asked(subject, targets, text=None, **fields):
-    request = RollbackRequest(**{"bundles": {"shop": subject.status.revision}} | fields)
+    request = RollbackRequest(**{"bundles": {"shop": subject.status.rollout_id}} | fields)
     subject.meta.annotations[ROLLBACK] = request.as_annotation() if text is None else text
     return holds.with_requests(subject, [subject.meta], targets, NOW)
 
@@ -88,7 +88,7 @@ def test_a_request_is_answered_once_and_counts_for_one_revision():
     assert asked(then(shop, further), targets, to=1).hold == further.hold
     shop.meta.annotations[RESUME] = f"other,{further.hold.id}"
     resumed = asked(then(shop, further), targets, to=1)
-    assert (resumed.hold, resumed.revision) == (None, "7-x")
+    assert (resumed.hold, resumed.rollout_id) == (None, "7-x")
     replayed = asked(then(shop, resumed), targets, time="1", bundles={"shop": "6-x"})
     assert replayed.hold is None
     assert "stale" in replayed.rollbacks[0].refused
@@ -142,7 +142,7 @@ def test_only_a_new_changes_own_failure_begins_a_hold(failing, rollout, status, 
 
 def test_a_cluster_that_missed_the_whole_hold_goes_back_unless_it_has_moved_on():
     held = asked(bundle(), [at("a", (5, 6))])
-    fixed = structs.replace(held, revision="7-y")
+    fixed = structs.replace(held, rollout_id="7-y")
     missed, moved_on = at("a", (5, 6)).status, at("a", (6, 8)).status
     assert holds.due_after_end(holds.ended(fixed, by_change=True), missed)
     assert not holds.due_after_end(holds.ended(fixed, by_change=True), moved_on)
@@ -155,14 +155,16 @@ def test_a_hold_admits_nothing_and_offers_no_removal():
     members = {each.id: each for each in map(member, ("a", "new", "gone"))}
     status = asked(shop, list(targets.values()))
     desired = held_rollout.desired_targets(shop, status, members, targets)
-    changes = {key.name: (spec.action, spec.revision) for key, spec in desired.changes.items()}
+    changes = {key.name: (spec.action, spec.rollout_id) for key, spec in desired.changes.items()}
     assert changes == {"new": ("Deploy", ""), "gone": ("Leave", "6-x")}
     assert not desired.removal_token
 
 
 def test_a_projects_rollback_concerns_the_bundles_of_its_last_change():
     def changed(time, commit):
-        return BundleResourceStatus(change=ContentChange(revision="2-x", time=time, commit=commit))
+        return BundleResourceStatus(
+            change=ContentChange(rollout_id="2-x", time=time, commit=commit)
+        )
 
     statuses = {"old": changed("1", "c1"), "a": changed("2", "c2"), "b": changed("3", "c2")}
     assert last_changed(statuses | {"upgraded": BundleResourceStatus()}) == ["a", "b"]

@@ -17,7 +17,7 @@ from tests.controller.world import settings
 def test_an_earlier_releases_rollout_keeps_its_id_and_so_its_approvals():
     old = revisions.next_revision(hub_bundle(), ())
     upgraded = replace(hub_bundle(status={"revision": old}), salt="from the key")
-    assert (upgraded.status.revision, upgraded.status.revision_name) == (old, "")
+    assert (upgraded.status.rollout_id, upgraded.status.revision) == (old, "")
     assert revisions.next_revision(upgraded, ()) == old
     assert revisions.next_revision(replace(upgraded, status=BundleResourceStatus()), ()) != old
 
@@ -29,11 +29,11 @@ def test_an_earlier_releases_rollout_keeps_its_id_and_so_its_approvals():
     }
     cluster = {"type": "argocd", "namespace": "team", "name": "one"}
     spec = {"bundle": "shop", "cluster": cluster, "action": "Deploy", "revision": old}
-    assert msgspec.convert(spec, TargetSpec).revision == old
+    assert msgspec.convert(spec, TargetSpec).rollout_id == old
 
 
 def test_a_held_bundle_says_why_and_fails_a_check():
-    hold = Hold(id="a", revision="2-b", user="alice", message="checkout is down")
+    hold = Hold(id="a", rollout_id="2-b", user="alice", message="checkout is down")
     ready = {"type": "Ready", "status": "True", "reason": "Ready"}
     status = {"observedGeneration": 1, "conditions": [ready], "hold": msgspec.to_builtins(hold)}
     meta = {"namespace": "team", "name": "shop", "generation": 1}

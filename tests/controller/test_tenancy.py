@@ -240,7 +240,7 @@ async def test_a_tenant_gains_nothing_by_editing_targets_or_status(world):
         revision = (await shop.until())["rolloutId"]
         own = (await shop.targets())["one"]["metadata"]["name"]
         theirs = ClusterRef(type="argocd", namespace=other, name="theirs")
-        order = TargetSpec(bundle="shop", cluster=theirs, action="Deploy", revision=revision)
+        order = TargetSpec(bundle="shop", cluster=theirs, action="Deploy", rollout_id=revision)
         forged = new_target(BundleResource.of(await world.hub.get(shop.manifest)), order)
         remove, ready = {"spec": {"action": "Remove"}}, {"status": {"phase": "Removed"}}
 

@@ -84,7 +84,7 @@ async def test_status_columns_and_what_cannot_change(
 
     ready = StatusCondition(type="Ready", status="True", reason="Ready", message="fine")
     status = BundleResourceStatus(
-        observed_generation=1, conditions=(ready,), ready="2/3", revision_name="abc", stage="canary"
+        observed_generation=1, conditions=(ready,), ready="2/3", revision="abc", stage="canary"
     )
     patch = {"status": msgspec.to_builtins(status)}
     await account.patch(BUNDLES, flotil_namespace, "shop", patch, subresource="status")

@@ -85,7 +85,7 @@ def _state_of(kind: str, item: Json) -> HubState:
     try:
         hold = msgspec.convert(status.get("hold"), Hold | None)
     except msgspec.ValidationError:
-        hold = Hold(id="", revision="")
+        hold = Hold(id="", rollout_id="")
     suspensions = Suspensions.of(spec)
     suspended = str(suspensions.suspension or "") or "suspended by spec.suspend" * bool(
         spec.get("suspend")

@@ -140,7 +140,7 @@ def _until_accepted(chosen: Sequence[AwaitedApproval], view: View) -> str:
         is_replaced = any(each.token.rpartition("-")[0] == kind for each in awaited)
         if bundle and is_of_rollout:
             hold = bundle.status.hold
-            is_replaced |= rollout != (hold.id if hold else bundle.status.revision)
+            is_replaced |= rollout != (hold.id if hold else bundle.status.rollout_id)
         if is_replaced and not _is_given(view, given.token):
             message = f"{view.subject} has changed just now, so the token {given.token} is stale"
             raise StaleApprovalError(view.hub, message, remedy="Look at it again.")

@@ -55,7 +55,7 @@ def _of_bundle(
         action=asked.action,
         bundle=bundle.key.name,
         stage=stage,
-        revision=status.revision_name if is_rollout else "",
+        revision=status.revision if is_rollout else "",
         commit=status.commit if is_rollout else "",
         plans=tuple(plans),
     )

@@ -74,7 +74,7 @@ def _rollback(
         if bundle.spec.suspend:
             notes.append(f"Bundle {name} is suspended, so nothing goes back until it is resumed.")
     effects.append("Hold what is rolled back, until its content changes or it is resumed.")
-    revisions = {name: each.status.revision for name, each in bundles.items()}
+    revisions = {name: each.status.rollout_id for name, each in bundles.items()}
     request = RollbackRequest(bundles=revisions, to=to or 0, message=message, time=caller.time)
     text = request.as_annotation()
     # The admission policy can check only a last key whose value needs no escape.
@@ -114,14 +114,14 @@ def _effects(view: View, bundle: BundleResource, to: int) -> Iterator[str]:
         yield f"Bundle {name} is held already, so only finish that rollback."
         return
     change = status.hold.change if status.hold else holds.last_change(bundle, targets)
-    hold = Hold(id="", revision=status.revision, change=change, to=to)
+    hold = Hold(id="", rollout_id=status.rollout_id, change=change, to=to)
     groups: dict[str, list[str]] = {}
     moving = stuck = 0
     for target in targets:
         if not holds.is_due(hold, target.status):
             text = "stays as it is, since it did not take the last change"
         elif pinned := _destination(target, to):
-            own = _revision(target.status.revision_name, target.status.commit)
+            own = _revision(target.status.revision, target.status.commit)
             text = f"returns from {own} to {_revision(pinned.name, pinned.commit)}"
             moving += 1
         else:

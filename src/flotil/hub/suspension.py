@@ -154,7 +154,7 @@ def _resume(clusters: Sequence[str] | None, view: View, _: Caller) -> Action:
     )
     return Action(
         preview=preview,
-        basis=(effects, [(b.status.revision, b.status.sources) for b, _, _ in held.values()]),
+        basis=(effects, [(b.status.rollout_id, b.status.sources) for b, _, _ in held.values()]),
         patch=patch,
         awaited=partial(_until_resumed, ending) if effects else lambda _: "",
         ends_with_subject=own.meta.deleting,
@@ -164,7 +164,7 @@ def _resume(clusters: Sequence[str] | None, view: View, _: Caller) -> Action:
 def _end_of_hold(bundle: BundleResource, why: str, cluster: str) -> str:
     status, name = bundle.status, f"{bundle.key.name} on {cluster}" if cluster else bundle.key.name
     commit = f" (commit {status.commit[:7]})" if status.commit else ""
-    revision = f"revision {status.revision_name}" if status.revision_name else "revision"
+    revision = f"revision {status.revision}" if status.revision else "revision"
     return (
         f"End the hold of bundle {name}. The {revision}{commit} that was rolled back "
         f"WILL ROLL OUT AGAIN{', through its stages' if bundle.has_stages else ''}."

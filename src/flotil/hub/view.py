@@ -79,7 +79,7 @@ class View:
                 cluster=target.cluster.name,
                 bundle=bundle.key.name,
                 phase=target.status.phase,
-                revision=target.status.revision_name,
+                revision=target.status.revision,
                 commit=target.status.commit,
                 message=target.status.message,
             )

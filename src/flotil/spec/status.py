@@ -33,12 +33,12 @@ class StatusModel(msgspec.Struct, frozen=True, rename="camel", omit_defaults=Tru
     """The base of the status types. It ignores unknown fields, which a newer replica may write."""
 
 
-def _move_rollout_id(status: StatusModel, field: str = "revision") -> None:
+def _move_rollout_id(status: StatusModel, prefix: str = "") -> None:
     """Earlier releases wrote the rollout's ID where the revision's name is now."""
-    found = getattr(status, f"{field}_name")
+    found = getattr(status, f"{prefix}revision")
     if found and _ROLLOUT_ID.fullmatch(found):
-        msgspec.structs.force_setattr(status, field, found)
-        msgspec.structs.force_setattr(status, f"{field}_name", "")
+        msgspec.structs.force_setattr(status, f"{prefix}rollout_id", found)
+        msgspec.structs.force_setattr(status, f"{prefix}revision", "")
 
 
 class StatusCondition(StatusModel, frozen=True, kw_only=True):
@@ -85,7 +85,7 @@ class ContentChange(StatusModel, frozen=True, kw_only=True):
     """Says when a cluster's content changed, which tells the clusters that took one change."""
 
     previous: Annotated[str, doc("The earlier content was last ready in this rollout.")] = ""
-    revision: Annotated[str, doc("This rollout brought it.")] = msgspec.field(name="rolloutId")
+    rollout_id: Annotated[str, doc("This rollout brought it.")]
     time: Annotated[str, doc("It was admitted at this time.")] = ""
     commit: Annotated[str, doc("This commit of the Bundle's Project brought it, if one did.")] = ""
     cluster: Annotated[str, doc("This cluster's labels or variables brought it, if so.")] = ""
@@ -95,10 +95,8 @@ class Hold(StatusModel, frozen=True, kw_only=True):
     """Describes a rollback, which lasts until the content changes or the Bundle is resumed."""
 
     id: Annotated[str, doc("Set the annotation flotil.dev/resume to this value to end it.")]
-    revision: Annotated[str, doc("This rollout was stopped.")] = msgspec.field(name="rolloutId")
-    revision_name: Annotated[str, doc("Names the bad revision.")] = msgspec.field(
-        default="", name="revision"
-    )
+    rollout_id: Annotated[str, doc("This rollout was stopped.")]
+    revision: Annotated[str, doc("Names the bad revision.")] = ""
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that rollout.")] = ()
     change: Annotated[ContentChange | None, doc("The clusters that took this go back.")] = None
     to: Annotated[int, doc("Clusters return to this record. 0 means the last good one.")] = 0
@@ -106,9 +104,7 @@ class Hold(StatusModel, frozen=True, kw_only=True):
     user: Annotated[str, doc("Names who asked for it. It is blank for an automatic one.")] = ""
     message: Annotated[str, doc("Gives the request's message.")] = ""
     cause: Annotated[str, doc("Describes the failure that started an automatic one.")] = ""
-    last_revision: Annotated[str, doc("It ended at this rollout.")] = msgspec.field(
-        default="", name="lastRolloutId"
-    )
+    last_rollout_id: Annotated[str, doc("It ended at this rollout.")] = ""
 
 
 class HandledRequest(StatusModel, frozen=True, kw_only=True):
@@ -125,12 +121,8 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     conditions: Annotated[
         tuple[StatusCondition, ...], doc("See Ready, Reconciling and Stalled.")
     ] = ()
-    revision: Annotated[str, doc("Identifies this rollout of the spec and sources.")] = (
-        msgspec.field(default="", name="rolloutId")
-    )
-    revision_name: Annotated[
-        str, doc("Names the revision, or each if clusters' renders differ.")
-    ] = msgspec.field(default="", name="revision")
+    rollout_id: Annotated[str, doc("Identifies this rollout of the spec and sources.")] = ""
+    revision: Annotated[str, doc("Names the revision, or each if clusters' renders differ.")] = ""
     commit: Annotated[str, doc("Gives the Git commit of that revision.")] = ""
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
     stage: Annotated[str, doc("Names the current stage of the rollout.")] = ""
@@ -202,12 +194,8 @@ class TargetSpec(StatusModel, frozen=True, kw_only=True):
             "Says what to do. Leave keeps a deselected cluster as it is until removal is approved."
         ),
     ]
-    revision: Annotated[str, doc("This rollout was the last to admit the cluster.")] = (
-        msgspec.field(default="", name="rolloutId")
-    )
-    revision_name: Annotated[str, doc("Earlier releases wrote rolloutId here.")] = msgspec.field(
-        default="", name="revision"
-    )
+    rollout_id: Annotated[str, doc("This rollout was the last to admit the cluster.")] = ""
+    revision: Annotated[str, doc("Earlier releases wrote rolloutId here.")] = ""
     sources: Annotated[tuple[SourceStatus, ...], doc("Lists the sources of that revision.")] = ()
     proposal: Annotated[int, doc("The stage admitted this proposal of that revision.")] = 0
     confirm: Annotated[str, doc("Asks if it has been ready since this time, to end a soak.")] = ""
@@ -220,12 +208,8 @@ class TargetSpec(StatusModel, frozen=True, kw_only=True):
 class Proposal(StatusModel, frozen=True, kw_only=True):
     """Describes what one cluster would get at the Bundle's newest revision."""
 
-    revision: Annotated[str, doc("Identifies the rollout.")] = msgspec.field(
-        default="", name="rolloutId"
-    )
-    revision_name: Annotated[str, doc("Names the revision, once it is rendered.")] = msgspec.field(
-        default="", name="revision"
-    )
+    rollout_id: Annotated[str, doc("Identifies the rollout.")] = ""
+    revision: Annotated[str, doc("Names the revision, once it is rendered.")] = ""
     number: Annotated[int, doc("It rises when the content changes. 0 means not yet rendered.")] = 0
     content: Annotated[str, doc("Holds a keyed digest of the content.")] = ""
     inputs: Annotated[str, doc("Holds a keyed digest of its labels, variables and exports.")] = ""
@@ -280,9 +264,7 @@ class PinnedContent(StatusModel, frozen=True, kw_only=True):
     """Identifies content that became ready on a cluster. No other is applied from its history."""
 
     content: Annotated[str, doc("Holds a keyed digest of the content.")]
-    revision: Annotated[str, doc("It was last ready in this rollout.")] = msgspec.field(
-        name="rolloutId"
-    )
+    rollout_id: Annotated[str, doc("It was last ready in this rollout.")]
     record: Annotated[int, doc("Gives the number of its record in the cluster's history.")]
     stored: Annotated[str, doc("Holds the salted digest of its stored manifests.")]
     name: Annotated[str, doc("Gives the revision's name in the history.")] = ""
@@ -297,19 +279,11 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     phase: Annotated[TargetPhase, doc("Sums up the state in one word.")] = "Pending"
     reason: Annotated[str, doc("Gives the reason in one word.")] = ""
     message: Annotated[str, doc("Explains the reason.")] = ""
-    revision: Annotated[str, doc("The phase describes this rollout.")] = msgspec.field(
-        default="", name="rolloutId"
-    )
-    revision_name: Annotated[str, doc("The cluster has this revision, or is being given it.")] = (
-        msgspec.field(default="", name="revision")
-    )
+    rollout_id: Annotated[str, doc("The phase describes this rollout.")] = ""
+    revision: Annotated[str, doc("The cluster has this revision, or is being given it.")] = ""
     commit: Annotated[str, doc("Gives the Git commit of that revision.")] = ""
-    applied_revision: Annotated[str, doc("This rollout was the last to become ready here.")] = (
-        msgspec.field(default="", name="appliedRolloutId")
-    )
-    applied_revision_name: Annotated[
-        str, doc("This revision was the last to become ready here.")
-    ] = msgspec.field(default="", name="appliedRevision")
+    applied_rollout_id: Annotated[str, doc("This rollout was the last to become ready here.")] = ""
+    applied_revision: Annotated[str, doc("This revision was the last to become ready here.")] = ""
     content: Annotated[str, doc("Holds a keyed digest of the content that was last admitted.")] = ""
     inputs: Annotated[str, doc("Holds a keyed digest of the inputs to that content.")] = ""
     registration: Annotated[str, doc("Holds one of the labels and variables among them.")] = ""
@@ -347,4 +321,4 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _move_rollout_id(self)
-        _move_rollout_id(self, "applied_revision")
+        _move_rollout_id(self, "applied_")

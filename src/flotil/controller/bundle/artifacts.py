@@ -102,8 +102,8 @@ class ArtifactCache:
         its own artifact, fetched again until one works, while the other clusters keep theirs.
         After `wait` seconds the caller gives up, and the fetch goes on for its next attempt.
         """
-        cluster, name = member.id, spec.revision + bundle.commit_in(spec.sources)
-        newest = bundle.status.revision + bundle.commit_in(bundle.status.sources)
+        cluster, name = member.id, spec.rollout_id + bundle.commit_in(spec.sources)
+        newest = bundle.status.rollout_id + bundle.commit_in(bundle.status.sources)
         slot = self._slot(bundle.key, name, name == newest)
         if private := slot.artifact is not None and cluster in slot.artifact.failed_on:
             slot = self._slot(bundle.key, f"{name} {cluster}", newest=False)
@@ -149,11 +149,11 @@ class ArtifactCache:
             self.forget(key)
         await asyncio.gather(*self._closing)
 
-    def _slot(self, key: ObjectKey, revision: str, newest: bool) -> _ArtifactSlot:
+    def _slot(self, key: ObjectKey, rollout_id: str, newest: bool) -> _ArtifactSlot:
         """Find or add a slot. A new revision evicts the others, whose renders are kept."""
-        if newest and revision not in self._slots.get(key, ()):
+        if newest and rollout_id not in self._slots.get(key, ()):
             self.forget(key)
-        return self._slots.setdefault(key, {}).setdefault(revision, _ArtifactSlot())
+        return self._slots.setdefault(key, {}).setdefault(rollout_id, _ArtifactSlot())
 
     async def _load_within(
         self, bundle: BundleResource, spec: TargetSpec, slot: _ArtifactSlot, seconds: float

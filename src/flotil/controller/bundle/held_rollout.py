@@ -28,7 +28,7 @@ def desired_targets(
     hold, desired = status.hold, DesiredTargets(observed=targets)
     assert hold is not None
     token = revisions.token(hold.id, revisions.MASS_DELETE)
-    given = revisions.approvals(bundle, status.revision, [token])
+    given = revisions.approvals(bundle, status.rollout_id, [token])
     desired.approved = (token,) if token in given else ()
     for key, member in members.items():
         if bundle.selects(member):
@@ -38,7 +38,7 @@ def desired_targets(
                 cluster = ClusterRef(**key._asdict())
                 spec = TargetSpec(bundle=bundle.key.name, cluster=cluster, action="Deploy")
                 desired.changes[key] = spec
-    deselect(desired, bundle, status.revision, members, targets, may_remove=False)
+    deselect(desired, bundle, status.rollout_id, members, targets, may_remove=False)
     return desired
 
 
@@ -120,7 +120,7 @@ def summarize(
 
 def describe(hold: Hold) -> str:
     """Say why the rollout was stopped."""
-    name = f"revision {hold.revision_name}" if hold.revision_name else "the newest revision"
+    name = f"revision {hold.revision}" if hold.revision else "the newest revision"
     if hold.cause:
         return f"{name} failed ({hold.cause[:300]})"
     why = f" ({hold.message[:150]})" if hold.message else ""

@@ -30,8 +30,8 @@ from flotil.util.text import join_first
 _MAX_CAUSE = 400
 
 
-def number_of(revision: str) -> int:
-    number = revision.partition("-")[0]
+def number_of(rollout_id: str) -> int:
+    number = rollout_id.partition("-")[0]
     return int(number) if number.isdecimal() and len(number) < 19 else 0
 
 
@@ -43,9 +43,9 @@ def took(own: ContentChange | None, bad: ContentChange | None) -> bool:
     """
     if own is None or bad is None:
         return False
-    if bad.previous != bad.revision:
-        return number_of(own.revision) > number_of(bad.previous)
-    is_later = number_of(own.revision) > number_of(bad.revision)
+    if bad.previous != bad.rollout_id:
+        return number_of(own.rollout_id) > number_of(bad.previous)
+    is_later = number_of(own.rollout_id) > number_of(bad.rollout_id)
     return is_later or replace(own, time="") == replace(bad, time="")
 
 
@@ -85,10 +85,10 @@ def due_after_end(bundle: BundleResourceStatus, status: TargetStatus) -> Hold | 
     """Return the hold that a new change has ended, if this cluster still has the bad one."""
     hold, reached = (
         bundle.ended_hold,
-        (status.applied_revision, status.change and status.change.revision),
+        (status.applied_rollout_id, status.change and status.change.rollout_id),
     )
     if hold is None or max(number_of(each or "") for each in reached) > number_of(
-        hold.last_revision
+        hold.last_rollout_id
     ):
         return None
     part = part_in(hold, status)
@@ -103,23 +103,31 @@ def last_change(
     A revision that is not known to change nothing counts as one. Otherwise a request to stop it
     would roll the clusters back from the good revision before it.
     """
-    status, revision = bundle.status, bundle.status.revision
+    status, rollout_id = bundle.status, bundle.status.rollout_id
     # One that has been undone counts too, or the next rollback would go further back elsewhere.
     found = list(filter(None, (each.status.change or each.status.undone for each in targets)))
     rendered = [
         each
         for each in targets
-        if (proposal := each.status.proposal) and proposal.content and proposal.revision == revision
+        if (proposal := each.status.proposal)
+        and proposal.content
+        and proposal.rollout_id == rollout_id
     ]
     for each in rendered:
-        if each.has_change and each.status.applied_revision:
-            found.append(ContentChange(previous=each.status.applied_revision, revision=revision))
-    unknown = [] if rendered else [revision]
-    if status.change and status.change.commit and status.change.previous != status.change.revision:
-        unknown.append(status.change.revision)
+        if each.has_change and each.status.applied_rollout_id:
+            found.append(
+                ContentChange(previous=each.status.applied_rollout_id, rollout_id=rollout_id)
+            )
+    unknown = [] if rendered else [rollout_id]
+    if (
+        status.change
+        and status.change.commit
+        and status.change.previous != status.change.rollout_id
+    ):
+        unknown.append(status.change.rollout_id)
     for name in unknown:
-        if not any(number_of(each.revision) >= number_of(name) for each in found):
-            found.append(ContentChange(previous=str(number_of(name) - 1), revision=name))
+        if not any(number_of(each.rollout_id) >= number_of(name) for each in found):
+            found.append(ContentChange(previous=str(number_of(name) - 1), rollout_id=name))
     # A cluster that has just joined says nothing about what changed.
     return max((each for each in found if each.previous), key=_order, default=None) or next(
         iter(found), None
@@ -127,7 +135,7 @@ def last_change(
 
 
 def _order(change: ContentChange) -> tuple[int, bool, str]:
-    return number_of(change.previous), change.previous != change.revision, change.time
+    return number_of(change.previous), change.previous != change.rollout_id, change.time
 
 
 def with_last_change(
@@ -140,15 +148,15 @@ def with_last_change(
     if not bundle.project:
         return status
     old, change = bundle.status, status.change
-    if status.revision != old.revision:
+    if status.rollout_id != old.rollout_id:
         commit = bundle.commit_in(status.sources)
         commit = "" if commit == bundle.commit_in(old.sources) else commit
         change = ContentChange(
-            previous=old.revision, revision=status.revision, time=now, commit=commit
+            previous=old.rollout_id, rollout_id=status.rollout_id, time=now, commit=commit
         )
     for own in (each.status.change for each in targets):
         is_new = own and not (change and (own.time <= change.time or took(change, own)))
-        if own and is_new and own.previous == own.revision:
+        if own and is_new and own.previous == own.rollout_id:
             change = own
     return replace(status, change=change)
 
@@ -192,7 +200,7 @@ def _with_request(
 ) -> BundleResourceStatus:
     if bundle.meta.deleting or bundle.has_departed or bundle.awaits_project:
         raise InputError("the Bundle is being deleted, or has left its project")
-    if not status.revision or request.bundles[bundle.key.name] != status.revision:
+    if not status.rollout_id or request.bundles[bundle.key.name] != status.rollout_id:
         remedy = "Look at what has changed, and ask again."
         raise InputError("the request is stale: it names another status.rolloutId", remedy=remedy)
     if status.hold and request.to in (0, status.hold.to):
@@ -203,7 +211,7 @@ def _with_request(
     if not (hold.change or request.to):
         raise InputError("no cluster has changed since the controller began to keep history")
     asked = {"user": request.user, "message": request.message, "cause": "", "to": request.to}
-    return _begun(status, replace(hold, id=f"{hold.revision}.{key[:6]}", since=now, **asked))
+    return _begun(status, replace(hold, id=f"{hold.rollout_id}.{key[:6]}", since=now, **asked))
 
 
 def _check_number(number: int, targets: Iterable[TargetResource]) -> None:
@@ -216,7 +224,7 @@ def _check_number(number: int, targets: Iterable[TargetResource]) -> None:
         )
         raise InputError(problem, remedy=remedy)
     marks = (
-        {getattr(pin, name) for pin in pins.values()} for name in ("name", "commit", "revision")
+        {getattr(pin, name) for pin in pins.values()} for name in ("name", "commit", "rollout_id")
     )
     if not any(len(values) == 1 and all(values) for values in marks):
         problem = f"record {number} is not the same release on {join_first(sorted(pins))}"
@@ -275,14 +283,14 @@ def _has_failed(
     An old change that breaks later, or a cluster that fails to join, stops no other cluster.
     """
     status = target.status
-    if not (status.content_failed and status.change and status.revision == bundle.revision):
+    if not (status.content_failed and status.change and status.rollout_id == bundle.rollout_id):
         return False
     if not any(each.content != status.content and not each.undone for each in status.pinned):
         return False
     if not status.content_ready:
         return all(each.content != status.content or each.undone for each in status.pinned)
-    waiting = (each.status.applied_revision for each in others if each.has_change)
-    reached = number_of(status.change.revision)
+    waiting = (each.status.applied_rollout_id for each in others if each.has_change)
+    reached = number_of(status.change.rollout_id)
     return soaks and (target.is_admitted or any(0 < number_of(at) < reached for at in waiting))
 
 
@@ -292,26 +300,26 @@ def has_changed(
     """Whether the clusters have found that the content is no longer the one that is held off."""
     assert status.hold is not None
     parts = filter(None, (part_in(status.hold, each) for each in targets))
-    found = {each.newest for each in parts if each.compared == status.revision + commit}
+    found = {each.newest for each in parts if each.compared == status.rollout_id + commit}
     return "Changed" in found or found == {"Unknown"}
 
 
 def ended(status: BundleResourceStatus, *, by_change: bool) -> BundleResourceStatus:
     """End the hold with a new revision, for which no earlier approval, soak or request counts."""
     assert status.hold is not None
-    unfinished = replace(status.hold, last_revision=status.revision) if by_change else None
-    revision = revisions.renewed(status.revision)
-    return replace(status, hold=None, ended_hold=unfinished, revision=revision, approved=())
+    unfinished = replace(status.hold, last_rollout_id=status.rollout_id) if by_change else None
+    rollout_id = revisions.renewed(status.rollout_id)
+    return replace(status, hold=None, ended_hold=unfinished, rollout_id=rollout_id, approved=())
 
 
 def _new_hold(
     status: BundleResourceStatus, change: ContentChange | None, targets: Iterable[TargetResource]
 ) -> Hold:
-    names = {each.status.revision_name for each in targets if took(each.status.change, change)}
+    names = {each.status.revision for each in targets if took(each.status.change, change)}
     return Hold(
-        id=f"{status.revision}.auto",
-        revision=status.revision,
-        revision_name=join_first(sorted(names - {""})) or status.revision_name,
+        id=f"{status.rollout_id}.auto",
+        rollout_id=status.rollout_id,
+        revision=join_first(sorted(names - {""})) or status.revision,
         sources=status.sources,
         change=change,
     )

@@ -73,14 +73,14 @@ def inputs_digest(
     return digest(registration, dict(exports), *filter(None, [commit]))
 
 
-def carried_over(status: TargetStatus, revision: str, registration: str, commit: str) -> Proposal:
+def carried_over(status: TargetStatus, rollout_id: str, registration: str, commit: str) -> Proposal:
     """Return the proposal to report if nothing renders: the last at this revision, or a blank."""
     old = status.proposal
-    if old and old.revision == revision:
+    if old and old.rollout_id == rollout_id:
         # An earlier commit's render must not pass for this one's, or a stage would seem unchanged.
         commit = old.commit if old.number else commit
         return structs.replace(old, registration=registration, commit=commit)
-    return Proposal(revision=revision, registration=registration, commit=commit)
+    return Proposal(rollout_id=rollout_id, registration=registration, commit=commit)
 
 
 def with_render(old: Proposal, status: TargetStatus, *, content: str, inputs: str) -> Proposal:

@@ -183,7 +183,7 @@ class BundleReconciler:
         if not self._hub.sharding.is_leader:
             return None
         # A terminating namespace may lose an optional source before it loses the Bundle.
-        is_new = desired.status.revision != bundle.status.revision
+        is_new = desired.status.rollout_id != bundle.status.rollout_id
         if is_new and await self._uninstall_reason(bundle):
             return _AFTER_UNINSTALL
         await self._update_status(bundle, desired)
@@ -286,8 +286,8 @@ class BundleReconciler:
             )
         if deleting:
             desired = rollout.desired_targets_on_deletion(members, self._targets(bundle))
-            desired.approved = revisions.approvals(bundle, status.revision)
-            pending = summaries.pending_approvals(desired, status.revision)
+            desired.approved = revisions.approvals(bundle, status.rollout_id)
+            pending = summaries.pending_approvals(desired, status.rollout_id)
             status = replace(status, approved=desired.approved, awaiting=pending)
             return _DesiredState(status, summaries.summarize_removal(desired, pending), desired)
         if status.hold:
@@ -337,9 +337,9 @@ class BundleReconciler:
         status = bundle.status
         if poll and poll.error is None:
             status = replace(status, sources=poll.found or ())
-            revision = revisions.next_revision(bundle, status.sources)
-            if revision != status.revision:
-                status = replace(status, revision=revision, stage="", soaked=())
+            rollout_id = revisions.next_revision(bundle, status.sources)
+            if rollout_id != status.rollout_id:
+                status = replace(status, rollout_id=rollout_id, stage="", soaked=())
         now = timestamp(time.time(), "milliseconds")
         return holds.with_last_change(bundle, status, self._targets(bundle).values(), now)
 
@@ -381,7 +381,7 @@ class BundleReconciler:
             ready=f"{counts.ready}/{counts.selected}",
             clusters=counts,
             unjudged=summaries.count_unjudged(desired),
-            awaiting=summaries.pending_approvals(desired, status.revision),
+            awaiting=summaries.pending_approvals(desired, status.rollout_id),
             take_over=_consumed_take_over(bundle, desired),
         )
         if desired.wake_at is not None:

@@ -213,7 +213,7 @@ class TargetResource:
         proposal, spec = self.status.proposal, self.spec
         if proposal is None or not proposal.number:
             return False
-        return (spec.revision, spec.proposal) == (proposal.revision, proposal.number)
+        return (spec.rollout_id, spec.proposal) == (proposal.rollout_id, proposal.number)
 
     def belongs_to(self, bundle: BundleResource) -> bool:
         """Check the name as well as the UID, so that no cluster can get a second target."""

@@ -28,15 +28,15 @@ def digest(*parts: object) -> str:
 
 def next_revision(bundle: BundleResource, sources: tuple[SourceStatus, ...]) -> str:
     """Return the revision for these sources, which is the current one if nothing changed."""
-    current = bundle.status.revision
+    current = bundle.status.rollout_id
     if matches_spec(bundle, current, sources):
         return current
     return renewed(f"{current.partition('-')[0]}-{_digest_of(bundle, sources, bundle.salt)}")
 
 
-def renewed(revision: str) -> str:
+def renewed(rollout_id: str) -> str:
     """Return the ID for another rollout of the same input, for which no approval or soak counts."""
-    number, _, rest = revision.partition("-")
+    number, _, rest = rollout_id.partition("-")
     return f"{int(number) + 1 if number.isdecimal() and len(number) < 18 else 1}-{rest}"
 
 
@@ -45,14 +45,16 @@ def is_published(bundle: BundleResource) -> bool:
     status = bundle.status
     if bundle.project and status.sources[:1] != (bundle.project.commit,):
         return False
-    return bundle.problem is None and matches_spec(bundle, status.revision, status.sources)
+    return bundle.problem is None and matches_spec(bundle, status.rollout_id, status.sources)
 
 
-def matches_spec(bundle: BundleResource, revision: str, sources: tuple[SourceStatus, ...]) -> bool:
+def matches_spec(
+    bundle: BundleResource, rollout_id: str, sources: tuple[SourceStatus, ...]
+) -> bool:
     """Whether the stored spec and these sources give that revision, even if the spec is invalid."""
     # An earlier release used no salt. Its ID stays valid, or an upgrade would void approvals.
     return any(
-        revision.partition("-")[2] == _digest_of(bundle, sources, salt)
+        rollout_id.partition("-")[2] == _digest_of(bundle, sources, salt)
         for salt in (bundle.salt, "")
     )
 
@@ -69,45 +71,45 @@ def with_name(
 ) -> BundleResourceStatus:
     """Add the commit, and the name that the clusters' renders give to this rollout's revision."""
     if status.hold:  # Nothing is rolled out, so the status names what the clusters have.
-        have = {(each.status.revision_name, each.status.commit) for each in targets}
+        have = {(each.status.revision, each.status.commit) for each in targets}
         names, commits = (sorted({each[part] for each in have} - {""}) for part in (0, 1))
         commit = commits[0] if len(commits) == 1 else ""
-        return msgspec.structs.replace(status, revision_name=join_first(names), commit=commit)
+        return msgspec.structs.replace(status, revision=join_first(names), commit=commit)
     proposals = filter(None, (target.status.proposal for target in targets))
-    names = sorted({p.revision_name for p in proposals if p.revision == status.revision} - {""})
+    names = sorted({p.revision for p in proposals if p.rollout_id == status.rollout_id} - {""})
     commit = commit_of(SourceRevision(each.source, each.revision) for each in status.sources)
-    return msgspec.structs.replace(status, revision_name=join_first(names), commit=commit)
+    return msgspec.structs.replace(status, revision=join_first(names), commit=commit)
 
 
 def announcement(old: BundleResourceStatus, new: BundleResourceStatus) -> str:
     """Return the message of the event NewRevision, once the first cluster has named a revision."""
     # A status from an earlier release has no name, although its rollout may be over.
     is_over = old.clusters.ready and old.clusters.ready == old.clusters.selected
-    is_known = old.revision == new.revision and (old.revision_name or is_over)
-    if is_known or new.hold or not new.revision_name:
+    is_known = old.rollout_id == new.rollout_id and (old.revision or is_over)
+    if is_known or new.hold or not new.revision:
         return ""
     commit = f" (commit {new.commit[:7]})" if new.commit else ""
-    return f"rolling out revision {new.revision_name}{commit}"
+    return f"rolling out revision {new.revision}{commit}"
 
 
-def token(revision: str, action: str) -> str:
-    return f"{revision}/{action}"
+def token(rollout_id: str, action: str) -> str:
+    return f"{rollout_id}/{action}"
 
 
-def stage_token(revision: str, stage: str, changes: Iterable[tuple[str, int]]) -> str:
+def stage_token(rollout_id: str, stage: str, changes: Iterable[tuple[str, int]]) -> str:
     """Return the token for exactly these changes, each a target's UID and a proposal number."""
-    return token(revision, f"stage-{stage}-{digest(sorted(changes))}")
+    return token(rollout_id, f"stage-{stage}-{digest(sorted(changes))}")
 
 
 def mass_delete_token(target: str, proposal: Proposal) -> str:
     """Return the token that clusters share, unless this one's content changed mid-revision."""
     later = f"-{digest(target, proposal.number)}" if proposal.number > 1 else ""
-    return token(proposal.revision, MASS_DELETE + later)
+    return token(proposal.rollout_id, MASS_DELETE + later)
 
 
-def removal_token(revision: str, targets: Iterable[str]) -> str:
+def removal_token(rollout_id: str, targets: Iterable[str]) -> str:
     """Return the token for exactly these target UIDs, since a label can deselect more later."""
-    return token(revision, f"remove-{digest(sorted(targets))}")
+    return token(rollout_id, f"remove-{digest(sorted(targets))}")
 
 
 def annotated_tokens(meta: ObjectMeta) -> set[str]:
@@ -115,11 +117,11 @@ def annotated_tokens(meta: ObjectMeta) -> set[str]:
 
 
 def approvals(
-    bundle: BundleResource, revision: str, possible: Iterable[str] = ()
+    bundle: BundleResource, rollout_id: str, possible: Iterable[str] = ()
 ) -> tuple[str, ...]:
     """Return the approvals that were given, which hold even after the annotation is replaced.
 
     `possible` lists the tokens for the current content. Any other approval has expired.
     """
-    known = {*possible, token(revision, MASS_DELETE), token(revision, DESTROY_BEYOND)}
+    known = {*possible, token(rollout_id, MASS_DELETE), token(rollout_id, DESTROY_BEYOND)}
     return tuple(sorted(known & (annotated_tokens(bundle.meta) | set(bundle.status.approved))))

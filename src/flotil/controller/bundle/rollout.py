@@ -70,7 +70,7 @@ def desired_targets(
 
     `outdated` names the clusters whose labels or variables have changed since their proposal.
     """
-    revision = status.revision
+    rollout_id = status.rollout_id
     selected = {member.name: member for member in members.values() if bundle.selects(member)}
     found = {name: targets[each.id] for name, each in selected.items() if each.id in targets}
     stages = assign_stages(bundle.spec.rollout, list(selected.values()))
@@ -78,19 +78,19 @@ def desired_targets(
     for stage in stages:
         for name in stage.clusters:
             member, target = selected[name], found.get(name)
-            state = ClusterState(_step_of(member, target, revision))
+            state = ClusterState(_step_of(member, target, rollout_id))
             if bundle.has_stages:
-                state = _with_proposal(state.step, target, revision, member.id in outdated)
+                state = _with_proposal(state.step, target, rollout_id, member.id in outdated)
             timed[name] = _with_soak(state, target, stage.name in status.soaked)
 
-    tokens = _stage_tokens(stages, found, revision)
+    tokens = _stage_tokens(stages, found, rollout_id)
     mass_deletes = (
         revisions.mass_delete_token(target.meta.uid, proposal)
         for target in found.values()
-        if (proposal := target.status.proposal) and proposal.revision == revision
+        if (proposal := target.status.proposal) and proposal.rollout_id == rollout_id
     )
     rollbacks = filter(None, (holds.mass_delete_token(each.status) for each in found.values()))
-    given = revisions.approvals(bundle, revision, (*tokens.values(), *mass_deletes, *rollbacks))
+    given = revisions.approvals(bundle, rollout_id, (*tokens.values(), *mass_deletes, *rollbacks))
     approved = [name for name, token in tokens.items() if token in given]
     confirmed = {name: replace(state, ready_since=math.inf) for name, state in timed.items()}
     by_clock = decide_open_stage(stages, timed, now=now, approved=approved)
@@ -123,14 +123,16 @@ def desired_targets(
         if name in starting:
             proposal = target.status.proposal if target and bundle.has_stages else None
             number = proposal.number if proposal and name in changing else 0
-            spec = structs.replace(spec, revision=revision, sources=status.sources, proposal=number)
+            spec = structs.replace(
+                spec, rollout_id=rollout_id, sources=status.sources, proposal=number
+            )
         elif target and target.spec.action == "Deploy":
             confirm = target.status.ready_since if name in confirming else target.spec.confirm
             spec = structs.replace(target.spec, confirm=confirm, rollback=name in failed)
         if target is None or spec != target.spec:
             desired.changes[member.id] = spec
         desired.steps[member.id] = RolloutStep.RUNNING if name in starting else timed[name].step
-    deselect(desired, bundle, revision, members, targets, may_remove=decision.done)
+    deselect(desired, bundle, rollout_id, members, targets, may_remove=decision.done)
     return desired
 
 
@@ -149,15 +151,15 @@ def desired_targets_on_deletion(
     return desired
 
 
-def _step_of(member: Member, target: TargetResource | None, revision: str) -> RolloutStep:
+def _step_of(member: Member, target: TargetResource | None, rollout_id: str) -> RolloutStep:
     """Return how far a cluster has come with the revision, ignoring any later proposal."""
     if member.paused:
         return RolloutStep.PAUSED
-    if target is None or (target.spec.action, target.spec.revision) != ("Deploy", revision):
+    if target is None or (target.spec.action, target.spec.rollout_id) != ("Deploy", rollout_id):
         return RolloutStep.PENDING
     status = target.status
     confirming = target.spec.confirm and target.spec.confirm == status.ready_since
-    if not (target.is_observed or confirming) or status.revision != revision:
+    if not (target.is_observed or confirming) or status.rollout_id != rollout_id:
         return RolloutStep.RUNNING
     if status.phase in _FAILED:
         return RolloutStep.FAILED
@@ -169,7 +171,7 @@ def _step_of(member: Member, target: TargetResource | None, revision: str) -> Ro
 
 
 def _with_proposal(
-    step: RolloutStep, target: TargetResource | None, revision: str, is_outdated: bool
+    step: RolloutStep, target: TargetResource | None, rollout_id: str, is_outdated: bool
 ) -> ClusterState:
     """Make a cluster whose content changed wait for its stage again, even at the same revision.
 
@@ -180,7 +182,7 @@ def _with_proposal(
         return ClusterState(step, has_changes=False)
     unknown = ClusterState(RolloutStep.CONNECTING, has_changes=False)
     proposal = target.status.proposal if target and target.spec.action == "Deploy" else None
-    if target is None or proposal is None or proposal.revision != revision:
+    if target is None or proposal is None or proposal.rollout_id != rollout_id:
         return unknown
     if is_outdated and step in (RolloutStep.PENDING, RolloutStep.READY):
         return unknown
@@ -219,24 +221,24 @@ def _has_soaked(
 
 
 def _stage_tokens(
-    stages: Sequence[RolloutStage], targets: Mapping[str, TargetResource], revision: str
+    stages: Sequence[RolloutStage], targets: Mapping[str, TargetResource], rollout_id: str
 ) -> dict[str, str]:
     """Return the token for each approval. It stays the same while its changes are applied."""
     changes: dict[str, list[tuple[str, int]]] = defaultdict(list)
     for stage in stages:
         for target in filter(None, map(targets.get, stage.clusters)):
             proposal = target.status.proposal
-            if not (stage.approval and proposal and proposal.revision == revision):
+            if not (stage.approval and proposal and proposal.rollout_id == rollout_id):
                 continue
             if target.has_change or target.is_admitted:
                 changes[stage.approval].append((target.meta.uid, proposal.number))
-    return {name: revisions.stage_token(revision, name, each) for name, each in changes.items()}
+    return {name: revisions.stage_token(rollout_id, name, each) for name, each in changes.items()}
 
 
 def deselect(
     desired: DesiredTargets,
     bundle: BundleResource,
-    revision: str,
+    rollout_id: str,
     members: Mapping[ClusterId, Member],
     targets: Mapping[ClusterId, TargetResource],
     *,
@@ -246,7 +248,7 @@ def deselect(
     for cluster, target in targets.items():
         if cluster in desired.steps:
             continue
-        untouched = target.spec.action == "Deploy" and not target.spec.revision
+        untouched = target.spec.action == "Deploy" and not target.spec.rollout_id
         is_clean = _is_removed(target) or (untouched and not target.status.namespace)
         if is_clean or cluster not in members:
             desired.deletions.append(target)
@@ -260,12 +262,14 @@ def deselect(
         if cluster not in targets or not targets[cluster].status.inventory
     )
     if may_remove and deselected and not desired.unknown:
-        desired.removal_token = revisions.removal_token(revision, (t.meta.uid for t in deselected))
+        desired.removal_token = revisions.removal_token(
+            rollout_id, (t.meta.uid for t in deselected)
+        )
     approved = desired.removal_token in revisions.annotated_tokens(bundle.meta)
     for target in deselected:
-        remove = approved or (target.spec.action, target.spec.revision) == ("Remove", revision)
+        remove = approved or (target.spec.action, target.spec.rollout_id) == ("Remove", rollout_id)
         if remove:
-            spec = structs.replace(target.spec, action="Remove", revision=revision, confirm="")
+            spec = structs.replace(target.spec, action="Remove", rollout_id=rollout_id, confirm="")
         else:
             spec = structs.replace(target.spec, action="Leave", confirm="")
         (desired.removing if remove else desired.leaving).append(target)

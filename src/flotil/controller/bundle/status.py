@@ -46,7 +46,7 @@ def count_unjudged(desired: DesiredTargets) -> int:
     return sum(each.status.unjudged for each in desired.at(RolloutStep.READY))
 
 
-def pending_approvals(desired: DesiredTargets, revision: str) -> tuple[PendingApproval, ...]:
+def pending_approvals(desired: DesiredTargets, rollout_id: str) -> tuple[PendingApproval, ...]:
     wanted, approved = {}, desired.approved
     if desired.stage_token and desired.decision.current is not None:
         stage = desired.decision.stages[desired.decision.current]
@@ -59,7 +59,7 @@ def pending_approvals(desired: DesiredTargets, revision: str) -> tuple[PendingAp
     for token in sorted(refused)[:_MAX_MASS_DELETES]:
         wanted[token] = f"delete many objects on {_names(refused[token])}"
     if beyond := [target for target in desired.removing if target.status.reason == MASS_DELETE]:
-        token = revisions.token(revision, revisions.DESTROY_BEYOND)
+        token = revisions.token(rollout_id, revisions.DESTROY_BEYOND)
         wanted[token] = f"delete objects that are not the bundle's on {_names(beyond)}"
     if desired.leaving and desired.removal_token:
         wanted[desired.removal_token] = f"remove the bundle from {_names(desired.leaving)}"

@@ -71,7 +71,7 @@ def bundle_status(
     return ProjectBundleStatus(
         name=name,
         state=state,
-        revision=status.revision_name,
+        revision=status.revision,
         ready=status.ready,
         message=message[:_MAX_MESSAGE],
         departed=link.state in ("Departed", "Removing"),

@@ -32,7 +32,7 @@ def action_for(bundle: BundleResource, target: TargetResource, member: Member) -
     wanted = bundle.selects(member) and not bundle.meta.deleting
     if target.spec.action == "Deploy":
         # Before its first turn, a cluster in a stage only has to propose what it would get.
-        if not (wanted and (target.spec.revision or bundle.has_stages or bundle.status.hold)):
+        if not (wanted and (target.spec.rollout_id or bundle.has_stages or bundle.status.hold)):
             return TargetAction.NONE
         return TargetAction.PAUSE if member.paused else TargetAction.DEPLOY
     # A selector that cannot be read deselects nothing.

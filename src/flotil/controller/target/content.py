@@ -39,7 +39,7 @@ class ContentSelector:
         self._digest = ctx.hub.installation.digest
         bundle = ctx.bundle
         is_published = revisions.is_published(bundle) and not bundle.status.hold
-        self.is_current = is_published and self._spec.revision == bundle.status.revision
+        self.is_current = is_published and self._spec.rollout_id == bundle.status.rollout_id
         """Whether the target's spec names the Bundle's newest revision."""
         self.latest: TargetContent | None = None
         """The render at that revision."""
@@ -56,7 +56,7 @@ class ContentSelector:
             registration = proposals.registration_digest(self._digest, ctx.target, ctx.member)
             status = self._writer.status
             answer = proposals.carried_over(
-                status, bundle.status.revision, registration, self._commit
+                status, bundle.status.rollout_id, registration, self._commit
             )
             self._writer.prepare(proposal=answer)
 
@@ -72,7 +72,9 @@ class ContentSelector:
             is_settled = not self.is_current or self._has_begun()
             self._wait = self._ctx.hub.settings.timing.source_wait if is_settled else None
         try:
-            newest = structs.replace(self._spec, revision=bundle.revision, sources=bundle.sources)
+            newest = structs.replace(
+                self._spec, rollout_id=bundle.rollout_id, sources=bundle.sources
+            )
             latest = await self._render_in_turn(newest)
             is_known = latest.digest in (old.content, writer.status.content)
             if not is_known and await self._is_in_place(latest, inventory):
@@ -90,7 +92,7 @@ class ContentSelector:
             stable = self._stable_digest(latest) if latest.rendered.secrets else latest.digest
             new = structs.replace(new, stable="" if stable == latest.digest else stable)
             name = latest.rendered.revision
-            writer.prepare(proposal=structs.replace(new, commit=self._commit, revision_name=name))
+            writer.prepare(proposal=structs.replace(new, commit=self._commit, revision=name))
 
     @property
     def takes_latest(self) -> bool:
@@ -104,11 +106,11 @@ class ContentSelector:
         return not is_rejected and self._is_admitted()
 
     async def stable_digest_at(
-        self, revision: str, sources: tuple[SourceStatus, ...], *, patient: bool = False
+        self, rollout_id: str, sources: tuple[SourceStatus, ...], *, patient: bool = False
     ) -> str:
         """Render a revision only to compare it. Unless `patient`, give up on a slow source."""
         self._wait = None if patient else self._ctx.hub.settings.timing.source_wait
-        spec = structs.replace(self._spec, revision=revision, sources=sources)
+        spec = structs.replace(self._spec, rollout_id=rollout_id, sources=sources)
         return self._stable_digest(await self._render(spec, wait=False))
 
     def _stable_digest(self, content: TargetContent) -> str:
@@ -141,7 +143,7 @@ class ContentSelector:
                 state.content = await self._render_again(inventory)
         if state.content:
             rendered = state.content.rendered
-            writer.prepare(revision_name=rendered.revision, commit=rendered.commit)
+            writer.prepare(revision=rendered.revision, commit=rendered.commit)
         if self.error and self.is_current and not self._has_begun():
             is_waiting = isinstance(self.error, DependencyPendingError | SourceMovedError)
             can_repair = writer.status.content_ready and not is_waiting
@@ -152,15 +154,15 @@ class ContentSelector:
 
     def _change(self) -> ContentChange:
         """Describe the change that is being admitted."""
-        ctx, status, revision = self._ctx, self._writer.status, self._spec.revision
+        ctx, status, rollout_id = self._ctx, self._writer.status, self._spec.rollout_id
         registration = status.proposal.registration if status.proposal else ""
-        is_own = status.applied_revision == revision and status.registration not in (
+        is_own = status.applied_rollout_id == rollout_id and status.registration not in (
             "",
             registration,
         )
         return ContentChange(
-            previous=status.applied_revision,
-            revision=revision,
+            previous=status.applied_rollout_id,
+            rollout_id=rollout_id,
             time=timestamp(time.time(), "milliseconds"),
             commit="" if is_own else self._commit,
             cluster=ctx.member.id.name if is_own else "",
@@ -185,7 +187,7 @@ class ContentSelector:
         if status.content:
             return status.content_ready
         # An earlier release, which kept no digests, wrote this status.
-        return bool(status.applied_revision) and status.applied_revision == status.revision
+        return bool(status.applied_rollout_id) and status.applied_rollout_id == status.rollout_id
 
     async def _render_in_turn(self, spec: TargetSpec) -> TargetContent:
         """Render once the dependencies are ready. Content that is in place need not wait."""
@@ -222,7 +224,7 @@ class ContentSelector:
             sources = tuple(dict.fromkeys((first, *rendered.sources)))
             rendered = replace(rendered, sources=sources, commit=commit_of(sources))
         return TargetContent(
-            revision=spec.revision,
+            rollout_id=spec.rollout_id,
             bundle=artifact.bundle,
             rendered=rendered,
             digest=proposals.content_digest(digest, ctx.target, artifact.bundle._spec, rendered),
@@ -269,14 +271,14 @@ class ContentSelector:
 
     def _has_begun(self) -> bool:
         """Whether the cluster has had the target's revision, and so can do without a render."""
-        held, revision = self._ctx.state.content, self._spec.revision
-        return revision in (self._writer.status.applied_revision, held and held.revision)
+        held, rollout_id = self._ctx.state.content, self._spec.rollout_id
+        return rollout_id in (self._writer.status.applied_rollout_id, held and held.rollout_id)
 
     async def _is_in_place(self, content: TargetContent, inventory: Inventory) -> bool:
         """Whether content with a new digest changes nothing, and so needs no admission."""
         bundle, status = self._ctx.bundle, self._writer.status
         only_reports = bundle.spec.drift == "report"
-        if status.applied_revision == content.revision and self.is_finished:
+        if status.applied_rollout_id == content.rollout_id and self.is_finished:
             # An earlier release applied this revision and kept no digest to compare with.
             if not status.content and (only_reports or not bundle.has_stages):
                 return True
@@ -296,7 +298,7 @@ class ContentSelector:
         """Render the target's revision from its pinned sources, as after a restart."""
         bundle, spec = self._ctx.bundle, self._spec
         # A project's commit holds the spec as it was then.
-        has_spec = bundle.project or revisions.matches_spec(bundle, spec.revision, spec.sources)
+        has_spec = bundle.project or revisions.matches_spec(bundle, spec.rollout_id, spec.sources)
         if bundle.problem or not has_spec:
             return None
         try:

@@ -46,7 +46,7 @@ from flotil.util.masking import Masker
 class TargetContent:
     """The rendered content for one cluster at one revision, with the digests of `proposals`."""
 
-    revision: str
+    rollout_id: str
     bundle: Bundle
     rendered: Rendered
     digest: str

@@ -104,7 +104,7 @@ def _ready(
         why = f"its spec.namespace is not {dependency.namespace}"
     elif target is None or target.spec.action != "Deploy":
         why = "it is not on this cluster"
-    elif not wait and target.status.applied_revision:
+    elif not wait and target.status.applied_rollout_id:
         return other, target
     elif other.status.hold:
         why = "it has been rolled back, and is held"
@@ -126,7 +126,7 @@ def is_current(bundle: BundleResource, target: TargetResource) -> bool:
     return (
         bundle.status.observed_generation == bundle.meta.generation
         and not bundle.status.hold
-        and target.status.applied_revision == bundle.status.revision
+        and target.status.applied_rollout_id == bundle.status.rollout_id
         and target.status.phase in _HEALTHY
         and target.has_content
         and not bundle.is_behind(target)
@@ -139,23 +139,23 @@ def _awaits_approval(bundle: BundleResource, target: TargetResource, member: Mem
     A change that is on its way is waited for, since the dependent's may need it.
     """
     status, there = bundle.status, target.status
-    if status.observed_generation != bundle.meta.generation or not there.applied_revision:
+    if status.observed_generation != bundle.meta.generation or not there.applied_rollout_id:
         return False
     if there.reason == MASS_DELETE:
-        return there.revision == status.revision and _offers(status, revisions.MASS_DELETE)
+        return there.rollout_id == status.rollout_id and _offers(status, revisions.MASS_DELETE)
     if there.phase not in _HEALTHY or target.is_admitted:
         return False
     if not target.has_change:
         return _offers(status, "stage-")
     stages = assign_stages(bundle.spec.rollout, [bundle.view_of(member)])
     gate = next(stage.approval for stage in stages if stage.clusters)
-    start = revisions.token(status.revision, f"stage-{gate}")
+    start = revisions.token(status.rollout_id, f"stage-{gate}")
     is_closed = gate and all(token.rpartition("-")[0] != start for token in status.approved)
     return bool(is_closed) or _offers(status, "stage-")
 
 
 def _offers(status: BundleResourceStatus, action: str) -> bool:
-    start = revisions.token(status.revision, action)
+    start = revisions.token(status.rollout_id, action)
     return any(each.token.startswith(start) for each in status.awaiting)
 
 

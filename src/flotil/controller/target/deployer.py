@@ -54,7 +54,7 @@ class TargetDeployer:
 
     def __init__(self, ctx: TargetContext) -> None:
         self._ctx, self._state, self._writer = ctx, ctx.state, ctx.writer
-        self._revision = ctx.target.spec.revision
+        self._revision = ctx.target.spec.rollout_id
         self._selector = ContentSelector(ctx)
         self._rollback = TargetRollback(ctx, self._selector)
         self.awaits_handover = False
@@ -260,7 +260,7 @@ class TargetDeployer:
         self.awaits_handover = awaits_handover(result)
         fields |= self._as_applied(content) | {"unjudged": result.stats.unjudged}
         fields["pinned"] = await stored.pins_after(
-            ctx, content, inventory, fields["applied_revision"]
+            ctx, content, inventory, fields["applied_rollout_id"]
         )
         if goes_back and (part := writer.status.hold):
             fields["hold"] = structs.replace(part, state="RolledBack")
@@ -297,7 +297,7 @@ class TargetDeployer:
         ctx, status, hold = self._ctx, self._ctx.bundle.status, self._rollback.hold
         stages = assign_stages(ctx.bundle.spec.rollout, [ctx.member])
         index, own = next((index, each) for index, each in enumerate(stages) if each.clusters)
-        gate = revisions.token(status.revision, f"stage-{own.approval}")
+        gate = revisions.token(status.rollout_id, f"stage-{own.approval}")
         approvals = {
             token: f"stage {own.approval}"
             for token in status.approved
@@ -310,7 +310,7 @@ class TargetDeployer:
         recorded: dict[str, Any] = {"approvals": tuple(given), "stage": index}
         if change := self._writer.status.change:
             recorded["rollout"] = revisions.digest(
-                ctx.bundle.meta.uid, change.revision, change.commit, change.cluster
+                ctx.bundle.meta.uid, change.rollout_id, change.commit, change.cluster
             )
         if goes_back and hold:
             why = f"automatic rollback, because {hold.cause}" if hold.cause else hold.message
@@ -328,16 +328,16 @@ class TargetDeployer:
             return {}
         selector = self._selector
         is_held_back = selector.is_current and content is not selector.latest
-        revision = content.revision if is_held_back else self._revision
+        rollout_id = content.rollout_id if is_held_back else self._revision
         status = self._writer.status
         # The target's spec may still name the revision that it has been rolled back from.
         is_held = status.change is None or self._ctx.bundle.status.hold
         if is_held and not selector.takes_latest and (pin := stored.pin_of(status)):
-            revision = pin.revision
+            rollout_id = pin.rollout_id
         return {
             "content_ready": True,
-            "applied_revision": revision,
-            "applied_revision_name": content.rendered.revision,
+            "applied_rollout_id": rollout_id,
+            "applied_revision": content.rendered.revision,
         }
 
     async def _inventory_fields(self, namespace: str, inventory: Inventory) -> dict[str, Any]:

@@ -147,21 +147,21 @@ class TargetReconciler:
         spec = bundle.spec
         removal = spec.deletion_policy, spec.delete_data, spec.no_hooks
         settings = removal if action is TargetAction.REMOVE else spec.drift
-        revision, admitted = target.spec.revision, state.admitted
+        rollout_id, admitted = target.spec.rollout_id, state.admitted
         if bundle.has_stages and action is TargetAction.DEPLOY:
             # A run that waits on broken content must not delay the next proposal or its admission.
             # A spec that admits nothing new can wait for the run to end.
-            revision = bundle.status.revision
+            rollout_id = bundle.status.rollout_id
             if target.spec.proposal:
-                admitted = state.admitted = target.spec.revision, target.spec.proposal
+                admitted = state.admitted = target.spec.rollout_id, target.spec.proposal
         account = spec.service_account_name
         # Its revision stays the same, but a run that waits must not delay a commit that fixes it.
         commit = bundle.status.sources[:1] if bundle.project and bundle.project.unrendered else ()
         # Nor may a run that waits delay a rollback, or the change that ends a hold.
         held: object = None
         if (hold := bundle.status.hold) and action is TargetAction.DEPLOY:
-            held = hold.id, bundle.status.revision, bundle.status.sources[:1]
-        restart_on = action, target.meta.uid, revision, admitted, account, settings, commit, held
+            held = hold.id, bundle.status.rollout_id, bundle.status.sources[:1]
+        restart_on = action, target.meta.uid, rollout_id, admitted, account, settings, commit, held
         requeue_on = target.meta.generation, _relevant_fields(bundle)
         goes_back = target.spec.rollback and requeue_on != state.requeue_on
         if restart_on != state.restart_on or goes_back:
@@ -261,8 +261,9 @@ class TargetReconciler:
             takes_vars = not only_waiting and any(
                 dependency.vars for dependency in bundle.spec.depends_on
             )
-            waits = target.status.applied_revision != bundle.status.revision or bundle.is_behind(
-                target
+            waits = (
+                target.status.applied_rollout_id != bundle.status.rollout_id
+                or bundle.is_behind(target)
             )
             is_ours = TargetKey.of(target) in self._states
             if (
@@ -284,7 +285,7 @@ def _relevant_fields(bundle: BundleResource) -> object:
         meta.deleting,
         requests,
         bundle.reconcile_id,
-        status.revision,
+        status.rollout_id,
         status.sources[:1],
         status.approved,
         status.hold,

@@ -117,7 +117,7 @@ async def _remove(ctx: TargetContext, *, unasked: bool = False) -> tuple[str, st
     # Forget the inventory first, so that its absence is not mistaken for another driver's work.
     await ctx.writer.update(inventory="")
     progress = TargetProgress()
-    approval = revisions.token(bundle.status.revision, revisions.DESTROY_BEYOND)
+    approval = revisions.token(bundle.status.rollout_id, revisions.DESTROY_BEYOND)
     options = Options(
         no_hooks=bundle.spec.no_hooks,
         delete_data=bundle.spec.delete_data,
@@ -164,7 +164,7 @@ def _check_deletion_groups(ctx: TargetContext, inventory: Inventory) -> None:
     if (
         isinstance(bundle.problem, DroppedNullError)
         and inventory.has_deletion_groups
-        and revisions.matches_spec(bundle, spec.revision, spec.sources)
+        and revisions.matches_spec(bundle, spec.rollout_id, spec.sources)
     ):
         raise InputError(
             f"its deletion groups were stored from a spec with a mistake: {bundle.problem.message}",

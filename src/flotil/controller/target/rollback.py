@@ -26,7 +26,7 @@ class TargetRollback:
         self._digest = ctx.hub.installation.digest
         self._registration = proposals.registration_digest(self._digest, ctx.target, ctx.member)
         bundle, status = ctx.bundle.status, ctx.writer.status
-        self._newest = bundle.revision + ctx.bundle.commit_in(bundle.sources)
+        self._newest = bundle.rollout_id + ctx.bundle.commit_in(bundle.sources)
         self._own = None if bundle.hold else self._own_hold()
         self.hold = bundle.hold or self._own or holds.due_after_end(bundle, status)
         self.is_unsettled = False
@@ -37,13 +37,13 @@ class TargetRollback:
         target, status = self._ctx.target, self._writer.status
         spec, part = target.spec, status.hold
         if part and part.cause and part.state == "RollingBack":
-            return Hold(id=part.id, revision="", change=status.change, cause=part.cause)
+            return Hold(id=part.id, rollout_id="", change=status.change, cause=part.cause)
         if not (spec.rollback and status.content_failed and status.change):
             return None
-        name = f"{spec.revision}.{revisions.digest(target.meta.uid, status.change.time)}"
+        name = f"{spec.rollout_id}.{revisions.digest(target.meta.uid, status.change.time)}"
         return Hold(
             id=name,
-            revision=spec.revision,
+            rollout_id=spec.rollout_id,
             sources=spec.sources,
             change=status.change,
             cause=holds.failure_of(status),
@@ -60,7 +60,7 @@ class TargetRollback:
             return
         is_due, commit = holds.is_due(hold, status), ctx.bundle.commit_in(hold.sources)
         rejected = status.content if is_due else ""
-        if proposal and proposal.content and proposal.revision == hold.revision:
+        if proposal and proposal.content and proposal.rollout_id == hold.rollout_id:
             rejected = proposal.stable or proposal.content
         part = TargetHold(
             id=hold.id,
@@ -68,9 +68,9 @@ class TargetRollback:
             cause=hold.cause if self._own else "",
             rejected=rejected,
             registration=(proposal and proposal.registration) or self._registration,
-            compared=hold.revision + commit,
+            compared=hold.rollout_id + commit,
         )
-        if old and not old.cause and old.id.partition(".")[0] == hold.revision:
+        if old and not old.cause and old.id.partition(".")[0] == hold.rollout_id:
             # Another destination was asked for, and the same content is still held off.
             part = structs.replace(old, id=hold.id, state=part.state, record=0, message="")
         elif old and old.record and not is_due and (old.cause or old.state == "RollingBack"):
@@ -164,7 +164,7 @@ class TargetRollback:
             return
         status, hold = ctx.bundle.status, ctx.bundle.status.hold
         try:
-            new = await self._selector.stable_digest_at(status.revision, status.sources)
+            new = await self._selector.stable_digest_at(status.rollout_id, status.sources)
         except (FlotilError, ArtifactUnavailableError) as error:
             if has_news:
                 self.is_unsettled = True
@@ -190,9 +190,11 @@ class TargetRollback:
     async def _digest_then(self, hold: Hold) -> str:
         """Render the stopped revision on the cluster as it is now, if its sources still exist."""
         bundle = self._ctx.bundle
-        if not (bundle.project or revisions.matches_spec(bundle, hold.revision, hold.sources)):
+        if not (bundle.project or revisions.matches_spec(bundle, hold.rollout_id, hold.sources)):
             return ""
         try:
-            return await self._selector.stable_digest_at(hold.revision, hold.sources, patient=True)
+            return await self._selector.stable_digest_at(
+                hold.rollout_id, hold.sources, patient=True
+            )
         except (FlotilError, ArtifactUnavailableError):
             return ""

@@ -108,7 +108,7 @@ async def _declaration(ctx: TargetContext, name: str, scope: ProjectScope) -> De
         if other and same and revisions.is_published(other):
             status = other.status
             pins = structs.replace(
-                ctx.target.spec, revision=status.revision, sources=status.sources
+                ctx.target.spec, rollout_id=status.rollout_id, sources=status.sources
             )
             opening = hub.artifacts.pinned(other, pins, ctx.member)
             with contextlib.suppress(DependencyPendingError):

@@ -74,7 +74,7 @@ class TargetStatusWriter:
         await self.update(
             **{"ready_since": "", "content_failed": False, **more},
             observed_generation=target.meta.generation,
-            revision=target.spec.revision,
+            rollout_id=target.spec.rollout_id,
             phase=phase,
             reason=reason,
             message=message.removeprefix(f"{target.cluster.name}: "),
@@ -125,7 +125,7 @@ class TargetStatusWriter:
     ) -> AsyncIterator[None]:
         """Report what a long run waits for. A retry keeps showing its failure until it ends."""
         status = self.status
-        again = status.revision == self._target.spec.revision and self._target.is_observed
+        again = status.rollout_id == self._target.spec.rollout_id and self._target.is_observed
 
         async def report() -> None:
             await asyncio.sleep(_FIRST_REPORT)

@@ -52,7 +52,7 @@ async def read_pinned(
     assert rendered.spec is not None
     spec = structs.replace(rendered.spec, deletion_policy=owner.spec.deletion_policy)
     return TargetContent(
-        revision=pin.revision,
+        rollout_id=pin.rollout_id,
         bundle=_without_sources(owner, spec),
         rendered=replace(rendered, spec=spec),
         digest=pin.content,
@@ -73,7 +73,7 @@ async def as_rollback(
 
 
 async def pins_after(
-    ctx: TargetContext, content: TargetContent, inventory: Inventory, revision: str
+    ctx: TargetContext, content: TargetContent, inventory: Inventory, rollout_id: str
 ) -> tuple[PinnedContent, ...]:
     """Return the target's pins, now that this content is ready at that revision."""
     records, pins = records_of(inventory), ctx.writer.status.pinned
@@ -84,12 +84,15 @@ async def pins_after(
         is_pinned = bool(pins) and pins[0].stored == head.digest
         if is_pinned or await _is_stored(ctx, content, head, inventory):
             own = PinnedContent(
-                content=content.digest, revision=revision, record=head.number, stored=head.digest
+                content=content.digest,
+                rollout_id=rollout_id,
+                record=head.number,
+                stored=head.digest,
             )
     kept = {each.digest for each in records}
     if own and own.stored in kept:
         name, commit = content.rendered.revision, own.commit or (head.commit if head else "")
-        own = structs.replace(own, revision=revision, name=name, commit=commit, undone=False)
+        own = structs.replace(own, rollout_id=rollout_id, name=name, commit=commit, undone=False)
         others = (p for p in pins if p.content != own.content and p.stored != own.stored)
         pins = own, *others
     return tuple(each for each in pins if each.stored in kept)

@@ -33,7 +33,7 @@ class Rendered:
 
     manifests: list[Manifest] = field(default_factory=list, repr=False)
     revision: str = ""
-    """The name of this content. It covers no secret, and no cluster's own variables or overrides."""
+    """The name of this content. It covers no secret, nor a cluster's own variables or overrides."""
     sources: tuple[SourceRevision, ...] = ()
     commit: str = ""
     """The Git commit that the sources were read at, in full, or "" if none is in a repository."""
