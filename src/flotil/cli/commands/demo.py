@@ -17,7 +17,7 @@ def demo(
 ) -> None:
     """Take a tour of an example project on real local clusters.
 
-    The tour takes about a minute, leaves nothing running, and does not touch your kubeconfig or
+    The tour takes about two minutes, leaves nothing running, and does not touch your kubeconfig or
     your clusters. The first run downloads Kubernetes, Helm and sops.
     """
     from flotil.sandbox.host import require_extra
@@ -38,7 +38,7 @@ def _set_up(folder: Path) -> None:
     workspace.check_absent(folder)
     programs = workspace.find_programs()
     sandbox, _ = launcher.up(host.state_folder(), ("hub", *workspace.CLUSTERS))
-    workspace.copy_example(folder)
+    workspace.copy_files(workspace.EXAMPLE, folder)
     print(
         "The sandbox is up. Its Pods are simulated: no container runs.\n"
         f"  project   {folder}\n"

@@ -19,30 +19,32 @@ from flotil.output.text import Line, pluralize
 
 _REQUEST_TIMEOUT = 30
 _TABLE = "BUNDLE  "
+_OWN_SETTINGS = ("GIT_", "HELM_", "SOPS_")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class DemoShell:
     def __init__(self, out: OutputStream, folder: Path, environment: Mapping[str, str]) -> None:
         self._out = out
-        self._folder = folder
+        self.folder = folder
         self._steps = 0
         self._programs = {
             "flotil": [sys.executable, "-P", "-m", "flotil"],
             "kubectl": ["kubectl", f"--request-timeout={_REQUEST_TIMEOUT}s"],
-            "cat": ["cat"],
-            "rm": ["rm"],
         }
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.lower().endswith("_proxy") and not name.startswith(("HELM_", "SOPS_"))
+            if not name.lower().endswith("_proxy") and not name.startswith(_OWN_SETTINGS)
         }
         self._environment = inherited | {
             **environment,
             "FLOTIL_CACHE_DIR": str(folder / ".cache"),
             "KUBECACHEDIR": str(folder / ".kube"),
             "KUBERC": "off",
+            "TMPDIR": str(folder),
+            "GIT_CONFIG_GLOBAL": os.devnull,
+            "GIT_CONFIG_SYSTEM": os.devnull,
             "FORCE_COLOR": "1" if out.coloured else "",
             "PYTHONIOENCODING": "utf-8",
         }
@@ -68,7 +70,7 @@ class DemoShell:
 
     def edit(self, file: str, old: str, new: str) -> None:
         """Change one of the demo's files, and print the lines that differ."""
-        path = self._folder / file
+        path = self.folder / file
         before = path.read_text()
         check(old in before, f"{file} should hold {old!r}")
         after = before.replace(old, new, 1)
@@ -84,6 +86,12 @@ class DemoShell:
             output = process.communicate()[0]
         check(process.returncode == 0, f"`{command}` should succeed, and it printed:\n{output}")
         return output.strip()
+
+    @contextlib.contextmanager
+    def in_background(self, command: str) -> Iterator[None]:
+        """Keep a command running without printing its output."""
+        with self._started(command, subprocess.DEVNULL):
+            yield
 
     def _relay(self, process: "subprocess.Popen[str]", head: int | None) -> list[str]:
         assert process.stdout is not None
@@ -108,14 +116,16 @@ class DemoShell:
             self._out.say(line.removesuffix("\n"))
 
     @contextlib.contextmanager
-    def _started(self, command: str) -> Iterator["subprocess.Popen[str]"]:
+    def _started(
+        self, command: str, output: int = subprocess.PIPE
+    ) -> Iterator["subprocess.Popen[str]"]:
         program, *args = shlex.split(command)
         process = subprocess.Popen(
-            [*self._programs[program], *args],
-            cwd=self._folder,
+            [*self._programs.get(program, [program]), *args],
+            cwd=self.folder,
             env=self._environment,
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=output,
             stderr=subprocess.STDOUT,
             encoding="utf-8",
             errors="replace",

@@ -6,7 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from flotil.cli.demo import workspace
+from flotil.cli.demo import outage, workspace
 from flotil.cli.demo.shell import DemoShell, check
 from flotil.cli.demo.workspace import CLUSTERS
 from flotil.cli.terminal import OutputStream
@@ -22,20 +22,21 @@ _PASSWORD = "made-up-for-"
 
 def give_tour(out: OutputStream) -> None:
     started = time.monotonic()
-    out.say(f"Starting two Kubernetes control planes: {' and '.join(CLUSTERS)}.", "bold")
+    out.say(f"Starting three Kubernetes control planes: {', '.join(outage.CLUSTERS)}.", "bold")
     out.say("The API servers and controllers are real. Pods are simulated: no container runs.")
     out.say("Your own kubeconfig and clusters are not touched.")
     out.say("The first run downloads Kubernetes, Helm and sops.")
     programs = workspace.find_programs()
     with (
-        running(CLUSTERS) as sandbox,
+        running(outage.CLUSTERS) as sandbox,
         tempfile.TemporaryDirectory(prefix="flotil-demo-") as temporary,
     ):
         folder = Path(temporary)
-        workspace.copy_example(folder)
+        workspace.copy_files(workspace.EXAMPLE, folder)
         shell = DemoShell(out, folder, workspace.environment(sandbox, folder, programs))
         for step in (_preview, _roll_out, _promote, _stop, _repair, _remove, _destroy):
             step(shell)
+        outage.undo_a_release(shell)
     seconds = time.monotonic() - started
     out.print(
         [
@@ -49,7 +50,7 @@ def give_tour(out: OutputStream) -> None:
 
 
 def _preview(shell: DemoShell) -> None:
-    shell.step("Preview", "This project has four bundles. One diff covers both empty clusters.")
+    shell.step("Preview", "This project has four bundles. One diff covers its two empty clusters.")
     shell.show("cat flotil.yaml")
     output = shell.show("flotil diff", status=1, head=12)
     check("4 of 4 bundles, on 2 of 2 clusters" in output, "the diff should cover everything")

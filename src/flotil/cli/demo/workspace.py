@@ -14,6 +14,8 @@ KEY_FILE = "throwaway.agekey"
 
 def find_programs() -> list[Path]:
     """Return kubectl, helm and sops, which the first call downloads."""
+    if not shutil.which("git"):
+        raise InputError("the demo needs Git, which is not on PATH", remedy="Install Git.")
     return [
         find_binaries(progress=True).kubectl,
         find_program("kubernetes-helm", "helm"),
@@ -26,11 +28,11 @@ def check_absent(folder: Path) -> None:
         raise InputError(f"{folder} exists already", remedy="Name a new folder for the example.")
 
 
-def copy_example(folder: Path) -> None:
+def copy_files(source: Path, folder: Path) -> None:
     # shutil.copytree would keep a read-only installation's modes.
     try:
-        for file in filter(Path.is_file, EXAMPLE.rglob("*")):
-            copy = folder / file.relative_to(EXAMPLE)
+        for file in filter(Path.is_file, source.rglob("*")):
+            copy = folder / file.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
     except OSError as error:
