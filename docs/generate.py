@@ -39,6 +39,7 @@ FLAG_GROUPS = {
     flags.ManifestFlags: "Manifest flags",
     flags.SafetyFlags: "Safety flags",
     flags.RemovalFlags: "Removal flags",
+    flags.HubFlags: "Hub flags",
     flags.MoveFlags: "Move flags",
     flags.ConventionFlags: "Convention flags",
     flags.ClusterDefFlags: "ClusterDef flags",
