@@ -15,6 +15,7 @@ from flotil.sources.model import GeneratedRecord, Omissions
 from flotil.spec import BundleSpec
 from flotil.util.derivation import scalars
 from flotil.util.masking import DerivedValue, GeneratedValue, Masker
+from flotil.util.secret_forms import MIN_SECRET_LENGTH
 
 SCALE = 4
 """How many times larger than an inventory a snapshot may be."""
@@ -48,9 +49,13 @@ class _Snapshot(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 def identity_of(rendered: Rendered, spec: BundleSpec) -> bytes:
-    """Digest the objects, with their secret values, and the settings that they are applied by."""
-    content = [each.body for each in rendered.manifests], _settings(spec, _NOT_CONTENT)
-    return hashlib.sha256(msgspec.json.encode(content, order="sorted")).digest()
+    """Digest the objects in any order, with their secret values, and the settings they go by."""
+
+    def digest(value: Json) -> bytes:
+        return hashlib.sha256(msgspec.json.encode(value, order="sorted")).digest()
+
+    objects = sorted(digest(each.body) for each in rendered.manifests)
+    return hashlib.sha256(b"".join([digest(_settings(spec, _NOT_CONTENT)), *objects])).digest()
 
 
 def encode(rendered: Rendered, spec: BundleSpec) -> bytes:
@@ -112,9 +117,15 @@ def _secrets_in_use(rendered: Rendered) -> Iterable[str]:
     fields = {text for body in bodies for text in scalars(body, keys=True)}
     text = "\0".join(filter(masker.is_secret, fields))
 
-    def is_used(value: str) -> bool:
+    def is_verbatim(value: str) -> bool:
         if value in fields or base64.b64encode(value.encode(errors="replace")).decode() in fields:
             return True
-        return Masker([value]).is_secret(text)
+        is_searched = len(value.strip()) >= MIN_SECRET_LENGTH
+        return is_searched and not isinstance(value, DerivedValue) and value in text
 
-    return sorted(filter(is_used, rendered.secrets)) or [_UNUSED]
+    used = set(filter(is_verbatim, rendered.secrets))
+    # A search for one value's other forms is slow, so it covers only the fields that have any.
+    rest = rendered.secrets - used
+    if others := "\0".join(filter(Masker(rest).is_secret, fields)) if rest else "":
+        used.update(value for value in rest if Masker([value]).is_secret(others))
+    return sorted(used) or [_UNUSED]
