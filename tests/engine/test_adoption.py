@@ -40,7 +40,6 @@ async def test_a_label_that_leaves_the_manifest_leaves_an_adopted_object(app, ku
             {
                 "annotations": {
                     "meta.helm.sh/release-name": "r",
-                    "meta.helm.sh/release-namespace": "n",
                 }
             },
             "helm uninstall",
@@ -62,6 +61,10 @@ async def test_a_label_that_leaves_the_manifest_leaves_an_adopted_object(app, ku
 async def test_adoption_drops_the_old_tools_fields_as_previewed(
     app, kube, arguments, meta, warning
 ):
+    if warning == "helm uninstall":  # Only a release that still exists is warned of.
+        where = {"meta.helm.sh/release-namespace": app.namespace}
+        meta = {"annotations": meta["annotations"] | where}
+        await kube.create(o.with_meta(o.secret("release"), labels={"owner": "helm", "name": "r"}))
     old = o.with_meta(o.deployment("web", hostname="old"), **meta)
     old["spec"]["template"]["spec"]["containers"][0]["env"] = [{"name": "GONE", "value": "1"}]
     kube.kubectl(*arguments, "-f", "-", stdin=old)

@@ -12,11 +12,13 @@ import flotil.project
 from flotil import events
 from flotil.engine import records_of
 from flotil.sandbox import find_program
+from tests.engine.histories import history_secrets
 from tests.engine.hooked import argo_hook, helm_hook, summarize_writes, told
 from tests.engine.projects import Repository
 from tests.support import objects as o
 from tests.support.harness import actions, codes, eventually, failure, when
 from tests.support.kills import killed
+from tests.support.waits import user_with
 
 pytestmark = pytest.mark.long
 
@@ -146,6 +148,87 @@ async def test_a_bundle_that_was_destroyed_but_for_its_data_is_not_installed_aga
     await app.destroy()
     assert codes(await failure(roll_back(app))) == ["rollback"]
     assert await kube.is_gone(V1)
+    assert not await history_secrets(app)
+    assert [each.action for each in await app.history()] == ["destroy"]
+    result = await failure(app.apply(V3, o.claim("data"), BROKEN, rollback_on_failure=True))
+    assert "first install" in result.rollback.reason
+
+
+async def test_a_protected_object_that_the_bad_revision_released_is_taken_back(app, kube):
+    names = "same", "recreated", "applied", "released"
+    same, recreated, applied, released = kept = [
+        o.annotated(o.config_map(name, key="ours"), KEEP) for name in names
+    ]
+    await app.apply(V1, *kept)
+    uid = await kube.uid(same)
+    await app.release(objects=["configmap/released"])
+    await app.apply(V2)
+    await kube.delete(recreated)
+    await kube.create(recreated)
+    mark = {"kubectl.kubernetes.io/last-applied-configuration": "{}"}
+    await kube.patch(applied, {"metadata": {"annotations": mark}})
+    await kube.patch(same, {"data": {"key": "edited"}})
+    result = await roll_back(app)
+    assert (await app.listed(), len(result.warnings)) == ({"settings", "same"}, 3)
+    assert (await kube.uid(same), (await kube.get(same))["data"]) == (uid, {"key": "ours"})
+    await app.assert_settled(V1, same)
+    await app.release(objects=["configmap/same"])
+    await roll_back(app)
+    assert (await app.listed(), await kube.is_there(released)) == ({"settings"}, True)
+
+
+async def test_data_that_cannot_go_back_stays_and_stops_nothing(app, kube):
+    hook, claim = helm_hook(o.config_map("before"), "pre-rollback"), o.claim("data")
+    await app.apply(V1, claim, hook)
+    await kube.delete(claim)
+    await eventually(lambda: kube.is_gone(claim))
+    await app.apply(V2, o.claim("data", resources={"requests": {"storage": "2Mi"}}), EXTRA, hook)
+    [warning] = (await roll_back(app)).warnings
+    assert "holds data and stays as it is" in warning
+    assert (await version(kube), await kube.is_gone(EXTRA)) == ("1", True)
+    assert (await kube.get(claim))["spec"]["resources"]["requests"] == {"storage": "2Mi"}
+
+
+async def test_an_immutable_field_has_a_remedy_that_needs_no_other_manifest(app, kube):
+    await app.apply(V1)
+    await app.apply(V2 | {"immutable": True})
+    [error] = (await preview(app)).errors
+    assert "delete it yourself" in error.remedy
+    await kube.delete(V1)
+    await roll_back(app)
+    assert await version(kube) == "1"
+
+
+async def test_a_rejected_release_does_not_get_the_good_one_undone(app, kube):
+    frozen = EXTRA | {"immutable": True}
+    await app.apply(V1, frozen)
+    await app.apply(V2, frozen)
+    await failure(app.apply(V2, frozen | {"data": {"key": "other"}}))
+    [error] = (await failure(roll_back(app))).errors
+    assert ("--to 1" in error.remedy, await version(kube)) == (True, "2")
+    await roll_back(app, to=1)
+    await roll_back(app)
+    assert await version(kube) == "1"
+
+
+@pytest.mark.parametrize("cause", ["reordered", "no right", "lost"])
+async def test_a_repair_is_never_taken_for_the_change_to_undo(app, kube, cause):
+    await app.apply(V1, EXTRA)
+    await app.apply(V2, EXTRA)
+    await kube.delete(EXTRA)
+    if cause == "no right":
+        rights = "", "configmaps", "get list watch create patch delete"
+        async with user_with(kube, rights) as cluster:
+            await app.another(cluster=cluster).apply(V2, EXTRA)
+    else:
+        digest = (await app.history())[0].digest[:12]
+        for each in await history_secrets(app) if cause == "lost" else ():
+            if digest in (name := each["metadata"]["name"]):
+                await kube.delete(o.secret(name))
+        await app.apply(EXTRA, V2)
+    assert [(each.action, each.stored) for each in await app.history()][0] == ("repair", True)
+    await roll_back(app)
+    assert await version(kube) == "1"
 
 
 CHART = """\
@@ -263,6 +346,12 @@ async def test_a_failed_apply_is_rolled_back_and_still_fails(app, kube):
         await app.apply(V2, spec=spec, wait=False)
     with pytest.raises(flotil.InputError, match="revisionHistoryLimit"):
         await app.apply(V2, spec=spec | {"revisionHistoryLimit": 0})
+
+
+async def test_only_the_first_success_after_a_failure_is_a_recovery(app):
+    assert not (await app.apply(V1)).recovered
+    assert not (await failure(app.apply(V2, BROKEN, rollback_on_failure=True))).recovered
+    assert [(await app.apply(V3)).recovered for _ in range(2)] == [True, False]
 
 
 async def test_the_rollback_has_a_deadline_of_its_own(app, kube, monkeypatch):

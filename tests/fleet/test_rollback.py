@@ -91,9 +91,39 @@ async def test_paused_deselected_and_taken_over_clusters_are_left_alone(testbed)
     assert (phases(result), await versions(testbed)) == ({"a": "RolledBack", "b": "Skipped"}, "233")
 
 
-async def test_a_cluster_that_hangs_delays_no_other(testbed, monkeypatch):
+async def test_a_cluster_that_the_fleet_file_pauses_gets_no_write(testbed):
     await release(testbed, 1, 2)
-    monkeypatch.setattr(rollback_run, "_QUIET_SECONDS", 0.2)
+    testbed.register(a={}, b={"pause": "an incident"}, c={})
+    steps = (fleets.apply, testbed.bundle(settings(3)), "323"), (fleets.rollback, "shop", "222")
+    for verb, bundle, expected in (*steps, (fleets.destroy, "shop", "-2-")):
+        async with testbed.writes() as writes:
+            result = await testbed.call(verb, bundle)
+        assert (phases(result)["b"], "an incident" in result["b"].reason) == ("Paused", True)
+        assert (await versions(testbed), "b" in writes) == (expected, False)
+
+
+async def test_whoever_takes_a_bundle_over_can_undo_its_last_release(testbed):
+    await release(testbed, 1, 2)
+    errors = (await refused(testbed, fleet=testbed.fleet(name="other"))).errors
+    assert ["--take-over" in each.remedy for each in errors] == [True] * 3
+    await testbed.apply(
+        testbed.bundle(settings(2)), fleet=testbed.fleet(name="other"), take_over=True
+    )
+    await testbed.call(fleets.rollback, fleet=testbed.fleet(name="other"))
+    assert await versions(testbed) == "111"
+    await testbed.call(fleets.rollback, to=2, take_over=True)
+    await refused(testbed, fleet=testbed.fleet(name="other"), to=1)
+    assert await versions(testbed) == "222"
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+async def test_a_cluster_that_hangs_delays_no_other(testbed, monkeypatch, has_failed):
+    await release(testbed, 1)
+    if has_failed:
+        await testbed.apply_failing(testbed.bundle(settings(2), job("bad", simulate="fail")))
+    else:
+        await release(testbed, 2)
+    monkeypatch.setattr(rollback_run, "_QUIET_SECONDS", 600 if has_failed else 0.2)
     monkeypatch.setattr(rollback_run, "_ANSWER_SECONDS", 600)
     testbed.register(a={}, b={}, c={"at": "hung"})
     seen = []

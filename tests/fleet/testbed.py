@@ -30,7 +30,7 @@ class FleetTestbed:
         self.register(a={}, b={}, c={})
 
     def register(self, **members):
-        """`at` is a, b, c, `down` or `hung`; other keys are labels, but `vars` and `namespace`."""
+        """`at` is a, b, c, `down` or `hung`. Keys but `vars`, `namespace`, `pause` are labels."""
         self.members = members
 
     def fleet(self, only=None, name="prod"):
@@ -45,7 +45,10 @@ class FleetTestbed:
             if "namespace" in labels:
                 context["namespace"] = labels.pop("namespace")
             document["contexts"].append({"name": member, "context": context})
-            clusters.append({"name": member, "labels": labels, "vars": variables})
+            pause = (
+                {"paused": True, "pauseReason": labels.pop("pause")} if "pause" in labels else {}
+            )
+            clusters.append({"name": member, "labels": labels, "vars": variables, **pause})
         file, kubeconfig = self.folder / "fleet.yaml", self.folder / "members"
         kubeconfig.write_text(json.dumps({**document, "current-context": ""}))
         head = {"apiVersion": "flotil.dev/v1alpha1", "kind": "Fleet", "metadata": {"name": name}}
@@ -59,7 +62,6 @@ class FleetTestbed:
         if isinstance(bundle, str):
             options["namespace"] = self.namespace
         async with fleet or self.fleet() as opened:
-            # Only a hub's registry pauses members.
             opened._members = [
                 dataclasses.replace(each, paused=True) if each.name in paused else each
                 for each in opened.members

@@ -13,10 +13,16 @@ from tests.support import objects as o
 from tests.support.harness import App, unique
 
 FIXTURE = Path(__file__).parent / "fixtures" / "bundles-format-1.json"
+RECIPE = """
+apiVersion: flotil.dev/v1alpha1
+kind: PivotRecipe
+metadata: {name: only-move}
+spec: {steps: [{name: move, move: {}}]}
+"""
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("way", ["move", "backup"])
+@pytest.mark.parametrize("way", ["move", "pivot", "backup"])
 async def test_history_arrives(way, world, tmp_path):
     stage, cluster = await world.stage(), capi.cluster("a")
     declared = {key: value for key, value in cluster.items() if key != "status"}
@@ -29,8 +35,13 @@ async def test_history_arrives(way, world, tmp_path):
     await stage.here.set_status(cluster, cluster["status"])
     records = await outline(old)
 
-    if way == "move":
+    if way == "pivot":
+        (recipe := tmp_path / "recipe.yaml").write_text(RECIPE)
+        how = {"namespace": stage.namespace, "recipe": str(recipe), "target": world.target}
+        await lifecycle.pivot_cluster(world.source, "a", timeout=300, **how)
+    elif way == "move":
         await stage.move()
+    if way != "backup":
         assert not await history_secrets(old)
         assert not any(each.stored for each in await old.history())
     else:
@@ -39,6 +50,9 @@ async def test_history_arrives(way, world, tmp_path):
 
     assert await outline(new) == records
     assert await stored_bodies(new, 1) == first
+    await flotil.rollback("infra", world.target, namespace=stage.namespace, wait=False)
+    assert "version" not in (await stage.there.get(cluster))["metadata"]["annotations"]
+    assert await stage.there.is_there(first[2])
     await new.release()
     assert not await history_secrets(new)
 

@@ -42,6 +42,8 @@ class RunContext:
         """The keys of the bundles that objects may be taken from."""
         self.givers: dict[ObjectRef, tuple[BundleId, ...]] = {}
         """For each object that is handed over to this bundle, the bundles that give it up."""
+        self.released: dict[ObjectRef, str] = {}
+        """In a rollback, the UID of each protected object that an earlier apply released."""
         self.rendered = Rendered()
 
         self.connection = cluster

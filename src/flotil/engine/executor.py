@@ -101,7 +101,7 @@ class Executor:
                     await self._store_auxiliary_records(final=False)
                     self._history.start(self._save_header_later)
                     await self._phases.run()
-                    await self._history.finish(remove=self._is_emptied())
+                    await self._history.finish(remove=self._is_removed())
                 if (namespace := self._pruner.inventory_namespace) and run.report.errors:
                     run.report.skipped(namespace.ref, "nothing is deleted after a failure")
                 elif namespace:
@@ -270,10 +270,11 @@ class Executor:
         header = self._history.update_header(header)
         return self._outcome.update_header(header | {DESTROYING: search_area(self._change_set)})
 
-    def _is_emptied(self) -> bool:
-        """Whether a destroy or release has left nothing but the inventory and its Namespace."""
-        is_last = bool(self._pruner.inventory_namespace) and not self._run.report.errors
-        return is_last or self._is_destroyed()
+    def _is_removed(self) -> bool:
+        """Whether a destroy or release has left nothing but what it had to keep, such as data."""
+        run = self._run
+        is_partial = run.options.only is not None or self._change_set.awaits_handover
+        return run.verb.removes and not (run.report.errors or (is_partial and self._entries))
 
     def _is_destroyed(self) -> bool:
         """Whether a destroy or release has emptied the inventory without an error."""

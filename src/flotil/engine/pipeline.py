@@ -14,6 +14,7 @@ from flotil.engine.context import RunContext
 from flotil.engine.deadline import report_timeout
 from flotil.engine.executor import Executor
 from flotil.engine.history.failures import record_run_failure
+from flotil.engine.history.reader import has_failure
 from flotil.engine.inventory.lookup import warn_of_same_name
 from flotil.engine.inventory.record import Inventory
 from flotil.engine.masking.plans import with_digest_key
@@ -65,7 +66,8 @@ async def execute(run: RunContext) -> Result:
     result = run.report.result()
     if result.errors:
         raise RunError(result)
-    return result
+    had_failure = has_failure(change_set.snapshot.inventory) and not run.verb.removes
+    return replace(result, recovered=had_failure and not has_failure(run.store.latest))
 
 
 async def preview(run: RunContext, upcoming: Upcoming | None = None) -> Plan:

@@ -21,12 +21,14 @@ from flotil.engine.apply.steps import (
 )
 from flotil.engine.changeset import ChangeSet
 from flotil.engine.context import RunContext
+from flotil.engine.history.records import History
 from flotil.engine.hooks.planner import plan_hooks, stored_delete_hooks
 from flotil.engine.inventory.stored_changes import stored_changes
 from flotil.engine.masking.plans import mask_undeclared_secrets, masked_change, show_old_values
 from flotil.engine.model.errors import (
     ApplyError,
     BundleError,
+    ImmutableFieldError,
 )
 from flotil.engine.model.plan import Action, Plan
 from flotil.engine.observe import Observed, observe, observe_desired, read_full_objects
@@ -40,6 +42,7 @@ from flotil.engine.ownership.rules import Ownership, describe_owner
 from flotil.engine.ownership.scope import check_scope
 from flotil.engine.ownership.siblings import SiblingReader
 from flotil.engine.prune import omissions
+from flotil.engine.prune.data import is_data
 from flotil.engine.prune.decision import DeletePolicy
 from flotil.engine.prune.deletion_groups import check_groups
 from flotil.engine.prune.handover import HANDED_OVER
@@ -59,6 +62,8 @@ async def plan_changes(
     run: RunContext, snapshot: ClusterSnapshot, *, check_creations: bool
 ) -> ChangeSet:
     """Plan a run. `check_creations` also dry-runs new objects, which only a preview needs."""
+    if run.rendered.rollback:
+        run.released = dict(History.of(snapshot.inventory).released)
     outgoing = Outgoing(run, snapshot, preview=check_creations)
     for_hooks = await outgoing.check_destroy()
     manifests = stored_delete_hooks(run, for_hooks) if run.verb.removes else run.rendered.manifests
@@ -139,6 +144,8 @@ class _Planner:
         await self._compare(dry_runner, check_creations)
         for step in self._steps.values():
             self._settle_ownership(step)
+            if run.rendered.rollback:
+                self._settle_irreversible(step)
         adopted = [s for s in self._steps.values() if s.ownership is Ownership.ADOPTABLE]
         metas = [step.live or {} for step in adopted if not step.givers]
         for warning in await other_tools.adoption_warnings(run.client, metas, run.bundle_id):
@@ -288,6 +295,22 @@ class _Planner:
             if recorded and run.previous_owners_of(step.ref).isdisjoint(owners):
                 step.action, step.fields = Action.UNCHANGED, ()
 
+    def _settle_irreversible(self, step: ApplyStep) -> None:
+        """Let a rollback go on past data that cannot go back, such as a claim that has grown."""
+        error = step.error
+        if not (error and step.live and step.action is Action.UPDATE):
+            return
+        if step.is_invalid and is_data(step.ref, step.live):
+            self._leave_newer(step, f"it holds data and stays as it is, because {error.detail}")
+        elif isinstance(error, ImmutableFieldError) and error.remedy:
+            # Nobody can annotate a stored manifest.
+            error.remedy = "To have it recreated, delete it yourself and roll back again."
+
+    def _leave_newer(self, step: ApplyStep, reason: str) -> None:
+        step.action, step.fields, step.error, step.blocked = Action.SKIP, (), None, False
+        step.reason = reason
+        self._run.report.warn(f"{step.ref}: {reason}")
+
     async def _check_crds(self, removals: list[RemovalStep]) -> list[BundleError]:
         """Find CRD changes that would lose data.
 
@@ -300,11 +323,9 @@ class _Planner:
         async def check(step: ApplyStep) -> None:
             error = await data_loss_error(self._run, step, self._steps, pruned)
             # The server itself refuses to drop a version in which objects were stored.
-            cause = error or (step.error if step.error and not step.error.retryable else None)
+            cause = error or (step.error if step.is_invalid else None)
             if cause and step.live and self._run.rendered.rollback:
-                step.action, step.fields, step.error, step.blocked = Action.SKIP, (), None, False
-                step.reason = f"the newer CRD stays, because {cause.detail}"
-                self._run.report.warn(f"{step.ref}: {step.reason}")
+                self._leave_newer(step, f"the newer CRD stays, because {cause.detail}")
             elif error:
                 step.block(error)
                 refusals.append(error)

@@ -39,6 +39,8 @@ from flotil.util.text import join_first
 
 # Once no member has answered for this long, those that have go on without the rest.
 _QUIET_SECONDS = 5.0
+# This is enough once they show a release whose apply failed, as that is to be undone in any case.
+_QUIET_AFTER_FAILURE_SECONDS = 1.0
 # A preview waits for every member, so among several each gets only this long to answer.
 _ANSWER_SECONDS = 20.0
 _NARROW = Suggestion("Name the clusters to roll back with --context.")
@@ -159,10 +161,12 @@ class FleetRollback:
             running = [tasks.create_task(handle(member)) for member in self._members]
             while len(answers) < len(self._members):
                 answered.clear()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(answered.wait(), _QUIET_SECONDS)
-                if not answered.is_set() and self._choose(answers).can_go_on:
-                    break
+                quiet = min(_QUIET_SECONDS, _QUIET_AFTER_FAILURE_SECONDS)
+                if await _stays_clear(answered, quiet):
+                    choice = self._choose(answers)
+                    rest = 0 if choice.has_failed else _QUIET_SECONDS - quiet
+                    if await _stays_clear(answered, rest) and choice.can_go_on:
+                        break
             choice = self._choose(answers)
             decided.set()
         return tuple(task.result() for task in running)
@@ -200,6 +204,12 @@ class FleetRollback:
         return _Answer(outcome=failed_outcome(member, [refusal]))
 
 
+async def _stays_clear(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return not event.is_set()
+
+
 class _Choice:
     """What the members that answered in time show. Those that answer later are held to it."""
 
@@ -211,6 +221,8 @@ class _Choice:
         changes = [each.change for each in self._holders.values() if each.change]
         self._bad = newest_change(changes)
         self._is_doubtful = bool(silent) and to is None and may_hide_newer_change(changes)
+        refused = (_refused_since(each.history, self._bad) for each in self._holders.values())
+        self._refused = next(filter(None, refused), None)
         self._records = {name: self._record_in(each) for name, each in self._holders.items()}
         self._sample = next(filter(None, self._records.values()), None)
         self._differing = [name for name, each in self._records.items() if not self._fits(each)]
@@ -218,6 +230,11 @@ class _Choice:
     @property
     def can_go_on(self) -> bool:
         return bool(self._holders) and not self._is_doubtful
+
+    @property
+    def has_failed(self) -> bool:
+        bad = self._bad
+        return bad is not None and self._to is None and not (bad.succeeded or bad.undone_to)
 
     def target(self, member: Member, answer: _Answer) -> int | Outcome:
         """Return the number that the member goes back to, or its outcome. Raises RollbackError."""
@@ -248,13 +265,41 @@ class _Choice:
                 message = "it answered late, and has a newer change than the one that was undone"
                 raise RollbackError(name, message, remedy=_NARROW, retryable=True)
             return outcome_for(member, Phase.SKIPPED, f"it did not take revision {bad.revision}")
-        return rollback_target(name, answer.history, self._to).number
+        record = rollback_target(name, answer.history, self._to)
+        if self._to is None and self._refused and change:
+            raise RollbackError(
+                name,
+                f"the last apply, of revision {self._refused.revision}, was rejected before it "
+                f"changed anything, so the cluster has its last good revision, {change.revision}",
+                remedy=Suggestion(f"To undo that one too, pass --to {record.number}."),
+            )
+        return record.number
 
     def _record_in(self, answer: _Answer) -> HistoryRecord | None:
         return next((each for each in answer.history if each.number == self._to), None)
 
     def _fits(self, record: HistoryRecord | None) -> bool:
         return bool(record and self._sample and is_one_release(record, self._sample))
+
+
+def _refused_since(
+    history: Sequence[HistoryRecord], bad: LastChange | None
+) -> HistoryRecord | None:
+    """Return a later release that the server rejected whole, if the one before it is good.
+
+    Whoever rolls back after that failure does not mean the good one. A source that could not be
+    read gave no release, and is no such failure.
+    """
+    current = next((each for each in history if each.wrote), None)
+    if not (bad and bad.succeeded and not bad.undone_to and current and current.good):
+        return None
+    attempts = (
+        each
+        for each in history
+        if each.number > current.number and each.time > bad.first.time
+        if each.fingerprint not in ("", current.fingerprint)
+    )
+    return next((each for each in attempts if not is_one_release(each, bad.first)), None)
 
 
 async def roll_back(dispatcher: Dispatcher, to: int, member: Member, run: Run) -> Outcome:

@@ -184,8 +184,9 @@ def resolve_manifests(
     objects |= {ref: manifest for ref, (manifest, _) in demoted.items()}
     hooks = [(m, hook) for m, hook in hooks if ObjectRef.of(m.body) not in demoted]
     settings = object_policy.read_bundle_settings(objects, [m for m, _ in hooks], rules)
-    for ref in objects.keys() & entries.keys() if run.rendered.rollback else ():
-        if entries[ref].policy == "keep":  # Going back must not take a later protection away.
+    for ref in objects if run.rendered.rollback else ():
+        # Going back must not take a later protection away.
+        if entries[ref].policy == "keep" if ref in entries else ref in run.released:
             settings[ref] = replace(settings[ref], protected=True)
     ignored = {ref for ref in objects if settings[ref].policy == "ignore"}
     all_hooks = [manifest for manifest, _ in (*hooks, *demoted.values())]

@@ -201,6 +201,7 @@ class DryRunner:
         self, step: ApplyStep, live: Json, body: Json, error: ApiError
     ) -> None:
         body = with_unknown(body, step.desired.unknown)
+        step.is_invalid = error.status == 422
         step.fields = diff.compare_declared(live, body, secret=step.desired.is_secret)
         if step.action is Action.UPDATE and step.same_manifest and not step.fields:
             step.action = Action.UNCHANGED

@@ -14,7 +14,7 @@ from flotil.engine.model.plan import Action, Change, FieldChange
 from flotil.engine.ownership import adoption, rules
 from flotil.engine.ownership.managed_fields import fields_digest, holds
 from flotil.engine.ownership.object_policy import has_opted_out, opt_out
-from flotil.engine.ownership.owner_labels import SHARED_MANAGER, BundleId
+from flotil.engine.ownership.owner_labels import LAST_APPLIED, SHARED_MANAGER, BundleId
 from flotil.engine.ownership.rules import Ownership
 from flotil.errors import Remedy, RunOption, Suggestion
 from flotil.kube import Resource
@@ -64,6 +64,8 @@ class ApplyStep:
     repair: Repair | None = None
     refused_fields: set[str] = field(default_factory=set, repr=False)
     """The fields that the server named when it last refused an apply."""
+    is_invalid: bool = False
+    """The server found the update invalid, so no right or retry would let it through."""
     awaits_deletion: bool = False
     """The object in `live` must be gone before this one is created."""
     previewed: list[Json] = field(default_factory=list, repr=False)
@@ -165,11 +167,14 @@ def assess_ownership(
     bundle_id, namespace = run.bundle_id, steps.get(kinds.namespace_ref(step.ref.namespace))
     givers = tuple(each for each in run.givers.get(step.ref, ()) if each.has_owner_label(live))
     step.givers = givers or step.givers
+    is_returning = run.released.get(step.ref) == live["uid"] and not (
+        rules.name_owner(live, bundle_id) or LAST_APPLIED in annotations_of(live)
+    )
     request = rules.OwnershipRequest(
         ref=step.ref,
         declared_digest=step.desired.shared_digest,
         fallback=step.desired.settings.policy == "fallback" and not givers,
-        adopt=bool(run.options.adopt),
+        adopt=bool(run.options.adopt) or is_returning,
         previous_owners=run.previous_owners_of(step.ref),
         own_namespace=bool(namespace and namespace.ownership is Ownership.OURS)
         or (bool(run.options.create_namespace) and step.ref.namespace == bundle_id.namespace),
@@ -182,6 +187,8 @@ def assess_ownership(
         step.reason = f"it is handed over from bundle {' and '.join(map(str, givers))}"
     elif step.ownership is Ownership.LEFT_ALONE:
         step.reason = f"its policy is fallback, and it {rules.describe_owner(live, bundle_id)}"
+    elif step.ownership is Ownership.ADOPTABLE and is_returning:
+        step.reason = "this bundle released it when it left the manifests"
     elif step.ownership is Ownership.ADOPTABLE:
         step.reason = f"from {rules.name_owner(live, bundle_id) or 'no owner'}"
     elif step.ownership is Ownership.JOINABLE:

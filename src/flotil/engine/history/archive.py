@@ -127,14 +127,11 @@ class Archive:
         return _crypt(sealed.data, index.salt, await self._keys(index), encrypt=False)
 
     async def holds(self, digest: str, identity: bytes) -> bool:
-        """Whether the revision has this content, and can still be read."""
-        try:
-            index, first = await self._read_first(digest)
-            if _keyed(index.salt, await self._keys(index), identity).hex() != index.identity:
-                return False
-            await self._read_rest(digest, index, first)
-        except ArchiveError:
+        """Whether the revision has this content. It raises if that can no longer be read."""
+        index, first = await self._read_first(digest)
+        if _keyed(index.salt, await self._keys(index), identity).hex() != index.identity:
             return False
+        await self._read_rest(digest, index, first)
         return True
 
     async def look(self) -> None:

@@ -104,10 +104,12 @@ async def _read_diff(run: Run, records: Sequence[HistoryRecord], diff: DiffReque
         try:
             rendered = await run.read_stored(record.number)
         except RollbackError as error:
-            if key not in wanted:
+            if key not in wanted and not error.retryable:
                 continue
             reason = error.message.removeprefix(f"{error.cluster}: ")
-            raise HistoryError(error.cluster, reason, remedy=_LISTS_THEM) from None
+            raise HistoryError(
+                error.cluster, reason, remedy=_LISTS_THEM, retryable=error.retryable
+            ) from None
         add_secrets(masker, rendered)
         if key in wanted:
             compared[key] = rendered

@@ -26,6 +26,12 @@ def records_of(inventory: Inventory) -> tuple[HistoryRecord, ...]:
     return records
 
 
+def has_failure(inventory: Inventory) -> bool:
+    """Whether the last run, apart from rollbacks, failed or was interrupted."""
+    last = next((each for each in records_of(inventory) if each.action != "rollback"), None)
+    return bool(inventory.unfinished) or (last is not None and last.outcome != "succeeded")
+
+
 async def read_stored(run: RunContext, number: int, digest: str | None) -> Rendered:
     inventory = await run.store.read()
     history = History.of(inventory)
@@ -47,7 +53,8 @@ async def read_stored(run: RunContext, number: int, digest: str | None) -> Rende
         problem = f"cannot be read: {error.message}" if isinstance(error, ApiError) else error
         retryable = isinstance(error, ApiError) and error.retryable
         message = f"the manifests of number {number} (revision {record.revision}) {problem}"
-        raise RollbackError(run.cluster, message, retryable=retryable) from None
+        remedy = "" if isinstance(error, ApiError) else "Apply that revision from its sources."
+        raise RollbackError(run.cluster, message, remedy=remedy, retryable=retryable) from None
     run.masker.add(rendered.secrets)
     spec, releases, last = rendered.spec, rendered.releases, ledger.current(history)
     if spec and inventory.orphans:  # Going back must not make a later destroy delete more.

@@ -14,9 +14,11 @@ from msgspec.structs import replace
 from flotil.engine.changeset import ChangeSet
 from flotil.engine.deadline import errors_of
 from flotil.engine.history import describe, ledger
+from flotil.engine.history.archive import ArchiveError
 from flotil.engine.history.baseline import Baseline
 from flotil.engine.history.failures import with_failure
 from flotil.engine.history.records import FORMAT, History, HistoryRecord
+from flotil.engine.history.released import with_released
 from flotil.engine.history.storing import (
     STORE_ERRORS,
     ManifestStore,
@@ -73,6 +75,7 @@ class HistoryRecorder:
             return
         if not run.verb.removes:
             history = await self._with_baseline(replace(history, limit=self._limit()))
+        history = with_released(history, self._change_set)
         record = describe.new_record(run, ledger.next_number(history))
         last = ledger.current(history)
         if not run.verb.removes:
@@ -108,10 +111,12 @@ class HistoryRecorder:
             self._tasks += [asyncio.create_task(self._store_own())] if self._stores else []
 
     async def finish(self, *, remove: bool) -> None:
-        """Wait for the manifests to be stored, or delete them all. The lock is still held."""
+        """Wait for the manifests to be stored, or delete all history. The lock is still held."""
         self._store.applied.set()
         if remove:
             await self._store.remove(self._earlier)
+            # The inventory stays if it lists data, and then has only this run's record.
+            self._earlier = replace(self._earlier, records=(), released=())
         if self._tasks:
             left = self._run.deadline - asyncio.get_running_loop().time()
             await asyncio.wait(self._tasks, timeout=min(_STORE_SECONDS, left * 0.9))
@@ -208,12 +213,14 @@ class HistoryRecorder:
         record = replace(record, content=record.number, fingerprint=fingerprint)
         if same := await self._store.find(each for each in alike if each.stored):
             return replace(record, content=same.content, digest=same.digest)
-        # Without stored manifests, only the plan can tell that no secret value has changed.
+        # Without manifests to read, only the plan can tell that no secret value has changed.
         last, steps = ledger.current(history), self._change_set.steps.values()
-        if last and last in alike and not last.stored:
+        if last and last in alike and (not last.stored or last.digest in self._store.unread):
             is_retry = last.outcome != "succeeded" and last.content == last.number
-            if is_retry or not any(step.writes and step.desired.has_secrets for step in steps):
-                return replace(record, content=last.content)
+            keeps_secrets = not any(step.writes and step.desired.has_secrets for step in steps)
+            if keeps_secrets or (is_retry and not last.stored):
+                is_lost = isinstance(self._store.unread.get(last.digest), ArchiveError)
+                return replace(record, content=last.content, digest="" if is_lost else last.digest)
         return record
 
     async def _ask_user(self, on_change: Callable[[], None]) -> None:

@@ -100,6 +100,8 @@ class History(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, ren
     """Whether Secrets with stored manifests may exist."""
     keys: dict[_Namespace, int] = {}
     """The namespaces that may hold a key, each with the last record that needed it."""
+    released: tuple[tuple[ObjectRef, str], ...] = ()
+    """The protected objects that applies have released instead of pruning, each with its UID."""
 
     @classmethod
     def of(cls, inventory: Inventory) -> Self:

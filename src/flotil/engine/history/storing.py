@@ -29,6 +29,8 @@ class ManifestStore:
     def __init__(self, change_set: ChangeSet) -> None:
         self._run, self._change_set = change_set.run, change_set
         self.archive = Archive(self._run.client, self._run.bundle_id)
+        self.unread: dict[str, Exception] = {}
+        """The digests that `find` could not compare, each with the cause."""
         self.applied = asyncio.Event()
         """Set once the run has written all the objects that it is going to."""
 
@@ -52,10 +54,12 @@ class ManifestStore:
 
     async def find(self, candidates: Iterable[HistoryRecord]) -> HistoryRecord | None:
         """Return the first of these records whose stored manifests are this run's."""
-        with contextlib.suppress(ApiError):
-            for record in {each.digest: each for each in candidates}.values():
+        for record in {each.digest: each for each in candidates}.values():
+            try:
                 if await self.archive.holds(record.digest, self._identity):
                     return record
+            except (ApiError, ArchiveError) as error:
+                self.unread[record.digest] = error
         return None
 
     async def store_own(self, history: History) -> str:

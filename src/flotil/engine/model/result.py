@@ -131,6 +131,8 @@ class Result:
     dirty: bool = False
     rollback: Rollback | None = None
     """What a rollback returned to, or what was restored after this apply failed."""
+    recovered: bool = False
+    """Whether it succeeded, and so ended a failure that the cluster had on record."""
 
     @property
     def ok(self) -> bool:
