@@ -35,7 +35,7 @@ def test_the_tour_passes_and_leaves_the_users_kubeconfig_alone(scratch):
     assert "Pods are simulated" in said
     assert "$ flotil destroy -p flotil.yaml --yes" in said
     assert "The rollout of blog stopped at stage staging" in said
-    assert "$ flotil rollback --name payments --hub staging --yes" in said
+    assert "$ flotil rollback --name payments --hub hub --yes" in said
     assert users_own.read_text() == "not: [even YAML"
 
 

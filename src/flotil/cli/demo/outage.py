@@ -8,7 +8,7 @@ from flotil.cli.demo.shell import DemoShell, check
 
 CLUSTERS = (*workspace.CLUSTERS, "edge")
 _FILES = Path(__file__).with_name("outage-files")
-_HUB = "--name payments --hub staging"
+_HUB = "--name payments --hub hub"
 _GOOD = ("platform.example/service:2.0.0", "30s")
 _BAD = ("platform.example/service:2.1.0", "30ms")
 
@@ -25,16 +25,15 @@ def undo_a_release(shell: DemoShell) -> None:
 def _deploy(shell: DemoShell, hub: contextlib.ExitStack, host: str) -> None:
     shell.step(
         "Deploy from Git and a chart host",
-        "Two apps go to three clusters: checkout by a command, and payments by a controller, "
-        "for which staging is the hub.",
+        "Two apps go to three clusters: checkout by a command, and payments by the hub.",
     )
     template = (shell.folder / "bundle.yaml").read_text().replace("HOST", host)
     for name in ("checkout", "payments"):
         (shell.folder / f"{name}.yaml").write_text(template.replace("NAME", name))
     _publish(shell, "2.0.0", "Add the settings")
-    hub.enter_context(hosting.controller(shell, "staging", CLUSTERS, host))
+    hub.enter_context(hosting.controller(shell, "hub", CLUSTERS, host))
     shell.show("cat checkout.yaml")
-    shell.show("kubectl --context staging apply --server-side -f payments.yaml")
+    shell.show("kubectl --context hub apply --server-side -f payments.yaml")
     shell.show("flotil apply -b checkout.yaml --fleet three.yaml", head=0)
     shell.show(f"flotil wait {_HUB}")
 
@@ -58,9 +57,9 @@ def _roll_back(shell: DemoShell) -> None:
         "Git and the chart host are now stopped. Each cluster stores what it needs to go back.",
     )
     shell.show("rm -r host .cache")
-    shell.show("flotil rollback --name checkout --fleet three.yaml --yes")
+    shell.show("flotil rollback --name checkout -n checkout --fleet three.yaml --yes")
     _expect(shell, "checkout", _GOOD)
-    shell.show("flotil history --name checkout --context edge")
+    shell.show("flotil history --name checkout -n checkout --context edge")
     shell.show(f"flotil rollback {_HUB} --yes")
     _expect(shell, "payments", _GOOD)
 

@@ -13,6 +13,7 @@ from flotil.cli.terminal import OutputStream
 from flotil.output.text import Line
 from flotil.sandbox import running
 
+_CONTEXTS = (*outage.CLUSTERS, "hub")
 _OLD, _NEW = "platform.example/shop:1.4.0", "platform.example/shop:1.5.0"
 _GOOD, _BAD = "platform.example/blog:2.0", "platform.invalid/blog:2.1"
 _BLOG = "apps/blog/manifests.yaml"
@@ -22,13 +23,13 @@ _PASSWORD = "made-up-for-"
 
 def give_tour(out: OutputStream) -> None:
     started = time.monotonic()
-    out.say(f"Starting three Kubernetes control planes: {', '.join(outage.CLUSTERS)}.", "bold")
+    out.say(f"Starting four Kubernetes control planes: {', '.join(_CONTEXTS)}.", "bold")
     out.say("The API servers and controllers are real. Pods are simulated: no container runs.")
     out.say("Your own kubeconfig and clusters are not touched.")
     out.say("The first run downloads Kubernetes, Helm and sops.")
     programs = workspace.find_programs()
     with (
-        running(outage.CLUSTERS) as sandbox,
+        running(_CONTEXTS) as sandbox,
         tempfile.TemporaryDirectory(prefix="flotil-demo-") as temporary,
     ):
         folder = Path(temporary)
