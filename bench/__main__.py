@@ -11,7 +11,7 @@ import sys
 from bench.timing import BenchError
 from flotil.errors import FlotilError
 
-BENCHMARKS = ("apply", "peers", "fleet", "project", "charts", "drift", "move", "scale")
+BENCHMARKS = ("apply", "history", "peers", "fleet", "project", "charts", "drift", "move", "scale")
 
 
 def main(arguments: list[str]) -> int:
