@@ -4,9 +4,11 @@ import base64
 import json
 
 import pytest
+import yaml
 
 import flotil
-from tests.safety.test_charts import SECRET, WEB, job, password, release
+from tests.project.importing.support import shell
+from tests.safety.test_charts import SECRET, WEB, bundle_of, job, password, release
 from tests.sources.conftest import home, on_path, tools  # noqa: F401
 from tests.sources.helm.support import chart, config_map, write
 from tests.support import objects as o
@@ -159,3 +161,83 @@ data: {password: {{ $password }}, htpasswd: {{ htpasswd "app" (b64dec $password)
     await app.kube.delete(SECRET)
     await flotil.apply(release(app, tmp_path), app.cluster)
     assert not set(made.values()) & set((await data(app, SECRET)).values())
+
+
+GUARDED = """
+{{- $old := lookup "v1" "Secret" .Release.Namespace "db" }}
+apiVersion: v1
+kind: Secret
+metadata: {name: db}
+data:
+  password: {{ dig "data" "password" (randAlphaNum 20 | b64enc) $old }}
+  user: {{ .Values.user | default "app" | b64enc }}
+"""
+RESTARTED = """
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata:
+      labels: {app: web}
+      annotations:
+        checksum: {{ include (print .Template.BasePath "/db.yaml") . | sha256sum | quote }}
+    spec:
+      containers: [{name: app, image: example.test/app:1, resources: {requests: {cpu: 0.5}}}]
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("more", [{}, {"templates/tls.yaml": TLS}])
+async def test_adoption_keeps_a_checksum_that_only_the_install_could_make(app, tmp_path, more):
+    files = {"templates/db.yaml": GUARDED, "templates/web.yaml": RESTARTED} | more
+    installed = shell(f"helm template db {chart(tmp_path / 'db', files)}")
+    objects = list(filter(None, yaml.safe_load_all(installed)))
+    for each in objects:
+        await app.kube.create(each)
+
+    async def state():
+        found = [await app.kube.get(each) for each in objects]
+        return [(each.get("data"), each.get("spec")) for each in found]
+
+    async def template():
+        return (await app.kube.get(o.deployment("web")))["spec"]["template"]
+
+    before, first = await state(), await template()
+    changed = await flotil.plan(release(app, tmp_path, user="other"), app.cluster, adopt=True)
+    [web] = (each for each in changed.changes if each.ref.kind == "Deployment")
+    assert "checksum" in repr(web.fields)
+    await flotil.apply(release(app, tmp_path), app.cluster, adopt=True)
+    assert await state() == before
+    await assert_no_write(app, release(app, tmp_path))
+    await flotil.apply(release(app, tmp_path, unused=1), app.cluster)
+    assert await template() == first
+    await flotil.apply(release(app, tmp_path, user="other"), app.cluster)
+    assert await template() != first
+
+
+@pytest.mark.long
+async def test_a_charts_tests_run_last_and_only_if_asked(app, tmp_path):
+    hooks = {
+        "templates/tests/a.yaml": job("a-{{ randAlpha 5 | lower }}", "helm.sh/hook: test"),
+        "templates/z.yaml": config_map("z", size="1").replace(
+            "\ndata:",
+            "\n  annotations: {helm.sh/hook: post-upgrade, helm.sh/hook-weight: '9'}\ndata:",
+        ),
+    }
+    chart(tmp_path / "db", WEB | hooks)
+
+    def tested(**values):
+        return bundle_of(app, tmp_path, {"helm": {"chart": "db", "values": values, "tests": True}})
+
+    await flotil.apply(release(app, tmp_path, fail=True), app.cluster)
+    async with app.kube.audit() as requests:
+        await flotil.apply(tested(size=2), app.cluster)
+    written = [each.partition(" ")[2] for each in requests.writes]
+    assert written.index("configmaps/z") < min(
+        at for at, each in enumerate(written) if each.startswith("jobs/a-")
+    )
+    await assert_no_write(app, tested(size=2))
+    with pytest.raises(flotil.RunError, match="Job"):
+        await flotil.apply(tested(size=3, fail=True), app.cluster)

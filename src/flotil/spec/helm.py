@@ -96,6 +96,9 @@ class HelmSpec(Spec, frozen=True, kw_only=True):
         doc("Sets values for some clusters. They win over all the others."),
     ] = ()
     skip_schema_validation: Annotated[bool, doc("Skips the check against the schema.")] = False
+    tests: Annotated[bool, doc("Runs the chart's test hooks after each install and upgrade.")] = (
+        False
+    )
     digest_in_version: Annotated[
         bool, doc("Shows templates the version as 1.2.3+DIGEST, as Flux does for an OCIRepository.")
     ] = False

@@ -92,6 +92,7 @@ async def render(spec: HelmSpec, tree: SourceTree | None, context: SourceContext
         upgrade=state.upgrade,
         skip_crds=spec.skip_crds,
         skip_schema=spec.skip_schema_validation,
+        tests=spec.tests,
         values=dump_yaml([values.merged]).encode(),
         features=features,
         secrets=frozenset(values.secrets | likely_secrets(values.merged)),

@@ -44,6 +44,7 @@ class HelmInput:
     upgrade: bool = False
     skip_crds: bool = False
     skip_schema: bool = False
+    tests: bool = False
     capabilities: Capabilities = field(default_factory=Capabilities)
     features: TemplateFeature
     secrets: frozenset[str] = field(repr=False)

@@ -14,9 +14,10 @@ from typing import Any
 import msgspec
 
 from flotil.kube import ApiError, Client
-from flotil.manifests import Json, Manifest, ObjectRef
+from flotil.manifests import Json, Manifest, ObjectRef, kinds
 from flotil.sources.helm import output
 from flotil.sources.helm.chart import Chart
+from flotil.sources.helm.checksums import find_checksums, is_digest
 from flotil.sources.helm.cluster_render import ChartResult, ref_in
 from flotil.sources.helm.generated_fields import (
     NAME_PATH,
@@ -58,12 +59,13 @@ async def reuse_generated_values(
     result: ChartResult, chart: Chart, values: Json, release: str, target: RenderTarget
 ) -> ReusedValues | None:
     """Return None if there is no cluster, or if the chart keeps its own values with `lookup`."""
-    if not (
-        target.client and target.generated and any(each.unstable for _, each in result.renders)
-    ):
+    if not (target.client and target.generated):
+        return None
+    checksums = list(find_checksums(result, values))
+    if not (checksums or any(each.unstable for _, each in result.renders)):
         return None
     fields = find_generated_fields(result.manifests, chart.label)
-    if not fields:
+    if not (fields or checksums):
         return ReusedValues()
     new = GeneratedRecord(
         inputs=hash_inputs(chart, values, release, target.namespace),
@@ -73,15 +75,23 @@ async def reuse_generated_values(
     stored = await target.generated()
     for record in stored or ():
         if _is_current(record, new):
+            fields += (each for each in checksums if each.key in record.values)
             chosen = _from_record(fields, record.values)
             record = replace(record, values={**record.values, **chosen})
             return ReusedValues(fields=fields, values=chosen, records=(record,))
 
     old = {key: value for record in stored or () for key, value in record.values.items()}
+    kept = {each.key: old[each.key] for each in checksums if each.key in old}
+    if checksums and not kept and stored is not None:
+        kept = await _adopted_checksums(result.manifests, fields, checksums, target)
+    checksums = [each for each in checksums if each.key in kept]
+    if not (fields or kept):
+        return ReusedValues()
     if any(each.key in old for each in fields):
         chosen = with_old_passwords(fields, old)
     else:
-        chosen, old = await _from_cluster(result.manifests, fields, target)
+        chosen, old = await _from_cluster(result.manifests, fields, checksums, kept, target)
+    fields, chosen = fields + checksums, chosen | kept
     return ReusedValues(
         fields=fields,
         values=chosen,
@@ -121,8 +131,42 @@ def _from_record(fields: list[GeneratedField], recorded: Mapping[str, Any]) -> d
     }
 
 
+async def _adopted_checksums(
+    manifests: list[Manifest],
+    fields: list[GeneratedField],
+    checksums: list[GeneratedField],
+    target: RenderTarget,
+) -> dict[str, Any]:
+    """Return the checksums that another tool wrote, unless the Pods' configuration will change."""
+    listed = (await target.installed()).origins if target.installed else {}
+    others = [each for each in checksums if ref_in(each.manifest, target) not in listed]
+    live = await _read(list({id(each.manifest): each.manifest for each in others}.values()), target)
+    found = {
+        each.key: value
+        for each in others
+        if is_digest(value := output.value_at(live[id(each.manifest)], each.path))
+        and value != each.value
+    }
+    if not found:
+        return {}
+    # A generated value that changes has a checksum of its own, which is a generated field too.
+    steady = with_values(manifests, fields, dict.fromkeys(each.key for each in fields))
+    configuration = [
+        each
+        for each in steady
+        if not (output.is_hook(each) or NAME_PATH in each.origin.generated)
+        and ObjectRef.of(each.body).group_kind in (kinds.SECRET, kinds.CONFIG_MAP)
+    ]
+    live = await _read(configuration, target)
+    return found if all(_contains(live[id(each)], each.body) for each in configuration) else {}
+
+
 async def _from_cluster(
-    manifests: list[Manifest], fields: list[GeneratedField], target: RenderTarget
+    manifests: list[Manifest],
+    fields: list[GeneratedField],
+    checksums: list[GeneratedField],
+    kept: Mapping[str, Any],
+    target: RenderTarget,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Without a record, return the values to use and the values that the live objects have.
 
@@ -137,7 +181,8 @@ async def _from_cluster(
         return chosen, old
     live |= await _read([each for each in manifests if not each.origin.generated], target)
     as_found = chosen | old
-    declared = zip(manifests, with_values(manifests, fields, as_found), strict=True)
+    filled_in = with_values(manifests, fields + checksums, {**as_found, **kept})
+    declared = zip(manifests, filled_in, strict=True)
     is_unchanged = all(
         output.is_hook(each) or _contains(live[id(each)], filled.body) for each, filled in declared
     )
@@ -183,10 +228,17 @@ async def _get(client: Client, ref: ObjectRef, version: str) -> Json | None:
 
 
 def _contains(live: Any, declared: Any) -> bool:
-    """Check that the live value has all that is declared. The server drops empty values."""
+    """Check that the live value has all that is declared.
+
+    The server drops empty values, and respells quantities, on which no generated value depends.
+    """
     if isinstance(declared, dict):
         found = live if isinstance(live, dict) else {}
-        return all(_contains(found.get(key), item) for key, item in declared.items())
+        return all(
+            _contains(found.get(key), item)
+            for key, item in declared.items()
+            if not (key in ("requests", "limits") and isinstance(item, dict))
+        )
     if isinstance(declared, list) and isinstance(live, list) and declared:
         return len(live) == len(declared) and all(map(_contains, live, declared))
     return declared in (None, "") or str(live) == str(declared) or not (live or declared)

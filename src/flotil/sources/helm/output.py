@@ -23,7 +23,10 @@ from flotil.util.text import join_first
 HOOK = "helm.sh/hook"
 _SOURCE = re.compile(rb"^---\r?\n# Source: [^/\n]*(.*)\n", re.MULTILINE)
 _FROM_CRDS = re.compile(r"(?:/charts/[^/]+)*/crds/")
-_TESTS = {"test", "test-success", "test-failure"}
+_WEIGHT = f"{HOOK}-weight"
+_PASSING_TESTS = {"test", "test-success"}
+_TESTS = {*_PASSING_TESTS, "test-failure"}
+_AFTER_EVERY_HOOK = 1_000_000
 
 CrdCache: TypeAlias = dict[tuple[bytes, bytes], list[Manifest]]
 """A chart's parsed crds/ files. They can be most of its output, and never vary between renders."""
@@ -32,29 +35,48 @@ FieldPaths: TypeAlias = dict[tuple[str, ObjectRef], tuple[FieldPath, ...]]
 """Field paths in some of a render's objects, keyed by `key_of`."""
 
 
-def read_output(output: bytes, label: str, crds: CrdCache) -> list[Manifest]:
-    """Parse every object but the test hooks. Origins have no line, as Helm does not report one."""
+def read_output(
+    output: bytes, label: str, crds: CrdCache, *, tests: bool = False
+) -> list[Manifest]:
+    """Parse the objects. Test hooks are dropped, or with `tests` become the last post hooks.
+
+    Origins have no line, as Helm does not report one.
+    """
     pieces = [b"", *_SOURCE.split(output)]
     manifests = []
     for path, text in zip(pieces[::2], pieces[1::2], strict=True):
         inside = printable(path.decode(errors="replace"))
         origin = Origin(label + inside, from_crds=bool(_FROM_CRDS.match(inside)))
-        found = crds.get((path, text)) or _objects(text, origin)
+        found = crds.get((path, text)) or _objects(text, origin, tests=tests)
         if origin.from_crds:
             crds[path, text] = found
         manifests += found
     return manifests
 
 
-def _objects(text: bytes, origin: Origin) -> list[Manifest]:
+def _objects(text: bytes, origin: Origin, *, tests: bool) -> list[Manifest]:
     name = f"{origin}, as rendered"
-    bodies = [body for body, _ in parse_documents(text, name) if body and not _is_test(body)]
+    bodies = [body for body, _ in parse_documents(text, name) if body]
+    if tests:
+        bodies = [
+            _as_post_hook(body) if _events(body) <= _PASSING_TESTS else body for body in bodies
+        ]
+    bodies = [body for body in bodies if not _events(body) <= _TESTS]
     return [Manifest(each.body, origin) for each in manifests_from_objects(bodies, name)]
 
 
-def _is_test(body: Any) -> bool:
+def _events(body: Any) -> set[str]:
     hooks = str(dig(body, "metadata", "annotations", HOOK))
-    return {hook.strip().lower() for hook in hooks.split(",")} <= _TESTS
+    return {hook.strip().lower() for hook in hooks.split(",")}
+
+
+def _as_post_hook(test: Json) -> Json:
+    """Tests keep their order among themselves. Helm takes a weight that is no number for 0."""
+    annotations = test["metadata"]["annotations"]
+    own = str(annotations.get(_WEIGHT))
+    weight = _AFTER_EVERY_HOOK + (int(own) if re.fullmatch(r"[-+]?[0-9]{1,9}", own) else 0)
+    annotations = annotations | {HOOK: "post-install,post-upgrade", _WEIGHT: str(weight)}
+    return test | {"metadata": test["metadata"] | {"annotations": annotations}}
 
 
 def is_hook(manifest: Manifest) -> bool:

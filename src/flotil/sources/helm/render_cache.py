@@ -73,7 +73,7 @@ async def _key(given: HelmInput, context: SourceContext) -> tuple[str, ...]:
         chart.digest,
         hashlib.sha256(given.values).hexdigest(),
         repr((given.release, given.namespace, given.revision, given.upgrade, given.skip_crds)),
-        repr(given.skip_schema),
+        repr((given.skip_schema, given.tests)),
     )
 
 

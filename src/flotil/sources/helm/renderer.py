@@ -99,7 +99,7 @@ async def render_once(
         done = await template(given, context)
         if done.status:
             return HelmOutput(error=helm_error(given, done.stderr))
-        return HelmOutput(await run_in_thread(lambda: output.read_output(done.stdout, label, crds)))
+        return await run_in_thread(lambda: _read(done.stdout, given, crds, set()))
 
     from flotil.sources.helm.api_proxy import ApiProxy  # aiohttp's server is slow to import
 
@@ -117,7 +117,7 @@ async def render_once(
             render = HelmOutput(error=error)
             wider = capabilities.with_missing(done.stderr)
         else:
-            render = await run_in_thread(lambda: _read(done.stdout, label, crds, server.secrets))  # noqa: B023
+            render = await run_in_thread(lambda: _read(done.stdout, given, crds, server.secrets))  # noqa: B023
             wider = capabilities.with_definitions(m for m in render.manifests if m.origin.from_crds)
         if wider == capabilities:
             break
@@ -134,13 +134,16 @@ def _crds(chart: Chart) -> list[Manifest]:
     ]
 
 
-def _read(stdout: bytes, label: str, crds: output.CrdCache, looked_up: set[str]) -> HelmOutput:
+def _read(
+    stdout: bytes, given: HelmInput, crds: output.CrdCache, looked_up: set[str]
+) -> HelmOutput:
     used = frozenset(
         value
         for value in looked_up
         if value and _may_appear(value.encode(errors="replace"), stdout)
     )
-    return HelmOutput(output.read_output(stdout, label, crds), secrets=used)
+    manifests = output.read_output(stdout, given.chart.label, crds, tests=given.tests)
+    return HelmOutput(manifests, secrets=used)
 
 
 def _may_appear(value: bytes, text: bytes) -> bool:
