@@ -278,3 +278,40 @@ async def test_one_bundle_declares_a_namespace_that_several_apps_describe(repo):
     found = await repo.read(described("a", "x"), described("b", "x"), described("c", "z"))
     assert [len(app.spec["sources"]) for app in found.apps] == [2, 1, 1]
     assert reported(found) == {("c", "spec.syncPolicy.managedNamespaceMetadata")}
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "is_imported"),
+    [
+        ("mine", "kustomize build --enable-helm", True),
+        ("kustomize-with-helm", "kustomize build --enable-helm | envsubst", False),
+    ],
+)
+async def test_a_plugin_is_judged_by_its_definition(repo, name, command, is_imported):
+    plugin = {"generate": {"command": ["sh", "-c"], "args": [command]}}
+    files = WEB | {
+        "web/kustomization.yaml": "resources: [web.yaml]",
+        "install/values.yaml": text({"configs": {"cmp": {"plugins": {name: plugin}}}}),
+    }
+    app = application("web", source=PLAIN | {"plugin": {"name": name}}, revisionHistoryLimit=3)
+    found = await repo.read(app, files=files)
+    assert not reported(found)
+    expected = [([{"kustomize": Path("web")}], 3)] * is_imported
+    assert [(x.spec["sources"], x.spec["revisionHistoryLimit"]) for x in found.apps] == expected
+
+
+async def test_a_parent_that_the_writer_leaves_out_is_paused_and_not_removed(repo):
+    files = WEB | {"root/all.yaml": text(application("web", source=PLAIN), o.config_map("own"))}
+    found = await repo.read(application("root", source={"path": "root"}), files=files)
+
+    def removed(steps):
+        commands = [each for step in steps for each in step.commands if " delete " in each]
+        return [each.rpartition("/")[2] for each in commands]
+
+    assert removed(found.steps) == ["root", "web"]
+    assert removed(found.steps_without({("in-cluster", "root")})) == ["web"]
+
+
+async def test_a_kind_in_another_case_is_not_passed_over(repo):
+    with pytest.raises(InputError, match=r"argo\.yaml:2: kind: must be Application"):
+        await repo.read(application("web", source=PLAIN) | {"kind": "application"})

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from flotil.errors import InputError
 from flotil.manifests import ObjectRef
+from flotil.project.importers.api import write_project
 from flotil.project.importers.fields import Fields
 from flotil.project.importers.flux import cluster, read, reader
 from flotil.project.importers.flux.model import FluxObject, Installation
@@ -102,6 +104,8 @@ REPLICAS = {"paths": ["/spec/replicas"], "target": {"kind": "(Deployment|Statefu
         ({"targetNamespace": "x"}, {"releaseName": "x-web", "namespace": "x"}),
         ({"targetNamespace": "x" * 60}, {"releaseName": "x" * 40 + "-64ef4bf0f52b"}),
         ({"install": {"crds": "Skip"}}, {"skipCRDs": True}),
+        ({"test": {"enable": True, "timeout": "9m"}}, {"tests": True, "timeout": "9m"}),
+        ({"test": {"enable": False, "ignoreFailures": True}}, {"tests": None}),
         (
             {"install": {"crds": "Skip"}, "upgrade": {"crds": "CreateReplace"}},
             {"skipCRDs": None, "upgradeCRDs": None},
@@ -198,6 +202,24 @@ async def test_what_has_no_counterpart_is_reported_and_stays_with_flux(translate
     assert removal.endswith("secrets -n records -l owner=helm,name=web")
 
 
+async def test_tests_that_may_fail_do_not_become_a_gate(translated):
+    found = await translated(release("web", test={"enable": True, "ignoreFailures": True}))
+    assert "tests" not in found.apps[0].spec["sources"][0]["helm"]
+    assert problems(found) == [("web", "spec.test.enable", "partial")]
+
+
+async def test_flux_stays_for_an_app_that_the_writer_leaves_out(translated, tmp_path):
+    secret = yaml.safe_dump(obj("v1", "Secret", "s", "shop") | {"stringData": {"a": "b"}})
+    found = await translated(
+        kustomization("good", "./a"), kustomization("bad", "./b", patches=[{"patch": secret}])
+    )
+    assert "uninstall" in repr(found.steps)
+    result = await write_project("flux", ImportRequest(offline=True), found, tmp_path / "out")
+    commands = [each for step in result.steps for each in step.commands]
+    assert any("/good " in each for each in commands)
+    assert not any("/bad " in each or " uninstall " in each for each in commands)
+
+
 async def test_what_waited_for_a_kustomization_waits_for_its_releases(translated):
     found = await translated(
         kustomization("base", "./a"),
@@ -216,19 +238,22 @@ async def test_what_waited_for_a_kustomization_waits_for_its_releases(translated
 
 async def test_a_secret_that_flux_put_into_a_live_objects_variables_is_read_again(translated):
     secret = {"substituteFrom": [{"kind": "Secret", "name": "s"}]}
-    parent, child = (
+    parent, child, leaf = (
         FluxObject(ObjectRef.of(body), Fields(body, ""))
         for body in (
             kustomization("a", "./a", postBuild=secret),
             kustomization("b", "./b", postBuild={"substitute": {"HOST": "www.hunter2"}}),
+            release("c", values={"host": "www.hunter2"}),
         )
     )
-    child.parent = parent
-    flux = Installation(ImportedCluster("one"), {each.ref: each for each in (parent, child)})
+    child.parent, leaf.parent = parent, child
+    flux = Installation(ImportedCluster("one"), {each.ref: each for each in (parent, child, leaf)})
     flux.objects[ObjectRef.of(GIT)] = FluxObject(ObjectRef.of(GIT), Fields(GIT, ""))
     await cluster._hide_secrets(parent, flux, FakeShelf(s={"ZONE": "hunter2"}))
     spec = reader._translate(flux, None, []).bundles[child].spec
     assert (spec["vars"], spec["varsFrom"]) == ({"HOST": "www.${ZONE}"}, secret["substituteFrom"])
+    await cluster._hide_secrets(child, flux, FakeShelf())
+    assert flux.secrets[leaf] == {"hunter2"}
 
 
 @pytest.mark.long
@@ -236,6 +261,11 @@ async def test_a_secret_that_flux_put_into_a_live_objects_variables_is_read_agai
 class TestRepositories:
     async def imported(self, files, **options):
         return await read(ImportRequest(path=write_objects(Path("repo"), files), **options))
+
+    async def test_a_misspelt_kind_is_named_with_its_line(self):
+        misspelt = kustomization("a", "./a") | {"kind": "kustomization"}
+        with pytest.raises(InputError, match=r"a\.yaml:\d+: kind: must be Kustomization"):
+            await self.imported({"a.yaml": [misspelt]})
 
     async def test_an_artifact_generator_and_the_operators_root_are_followed(self):
         artifact = {"kind": "ExternalArtifact", "name": "made"}

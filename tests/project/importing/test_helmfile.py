@@ -45,6 +45,17 @@ async def test_no_hook_runs_and_each_is_reported_with_its_line(tmp_path):
     assert Path("out/apps/web/values.yaml").read_text() == "settings:\n  events:\n  - cleanup\n"
 
 
+async def test_settings_are_carried_over_or_reported_once():
+    chart("web")
+    more = "    force: true\n  - {name: other, chart: ./web, kubeVersion: 1.20.0}\n"
+    write({"helmfile.yaml": "helmDefaults: {wait: true}\n" + RELEASE + more})
+    result = await import_from("helmfile", out="out")
+    assert result.counts["whole"] == 2
+    assert "updateStrategy: update" in Path("out/apps/web/bundle.yaml").read_text()
+    found = [(each.setting, each.origin.line) for each in result.findings]
+    assert found == [("wait", 1), ("kubeVersion", 6)]
+
+
 async def test_a_hook_that_a_template_builds_stops_the_import(tmp_path):
     events = '{{ list "prepare" | toJson }}'
     hooks = f"hooks:\n- command: touch\n  args: [{tmp_path}/ran]\n  events: {events}\n"

@@ -230,6 +230,34 @@ async def test_nothing_is_written_if_a_file_is_in_the_way(existing):
     assert (set(Path().rglob("*")), Path(existing).read_text()) == (before, "mine")
 
 
-async def test_a_project_is_not_written_into_one_of_its_sources():
+@pytest.mark.parametrize(("source", "out"), [("deploy", "deploy/new"), ("apps/web", ".")])
+async def test_a_project_is_not_written_into_one_of_its_sources(source, out):
     with pytest.raises(InputError, match="would read the project's own files"):
-        await written(app(sources=[{"path": Path("deploy")}]), out="deploy/new")
+        await written(app(sources=[{"path": Path(source)}]), out=out)
+
+
+async def test_nothing_is_written_through_a_link_to_another_folder():
+    for name in ("out", "elsewhere"):
+        Path(name).mkdir()
+    Path("out/apps").symlink_to("../elsewhere")
+    with pytest.raises(InputError, match="out/apps is a link"):
+        await written(app())
+    assert not list(Path("elsewhere").iterdir())
+
+
+async def test_only_imports_of_the_same_bundles_share_a_default_name():
+    names = []
+    for at, each in enumerate([app(), app(), app("db"), app(namespace="other")]):
+        await written(each, out=f"{at}/platform")
+        names += [
+            yaml.safe_load(Path(f"{at}/platform/flotil.yaml").read_text())["metadata"]["name"]
+        ]
+    assert names[0] == names[1]
+    assert len(set(names)) == 3
+    assert names[0].startswith("platform-")
+
+
+async def test_the_steps_do_not_repeat_a_login_from_the_command_line():
+    request = ImportRequest(repos={"https://me:from-a-flag@example.test/a": Path("a")})
+    result = await written(app(helm={"values": {"password": "from-values"}}), request=request)
+    assert "--repo=https://example.test/a=a " in result.report()

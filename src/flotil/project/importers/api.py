@@ -1,5 +1,6 @@
 """Import what another tool deploys: read it, take its secrets out, fold it and write it."""
 
+import hashlib
 import importlib
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -68,22 +69,26 @@ async def import_from(
     )
     if request.path and not os.path.exists(request.path):  # noqa: PTH110
         raise InputError(f"{request.path}: no such file or folder")
-    if out is None:
-        out, dry_run = "DIR", True
-    if not dry_run:
+    if out is not None:
         writer.refuse_existing(Path(out), [PROJECT_FILE, writer.REPORT_FILE])
     found = await importlib.import_module(f"{__package__}.{tool}").read(request)
-    found.name = name or found.name
-    return await write_project(tool, request, found, Path(out), dry_run=dry_run)
+    folder = None if out is None else Path(out)
+    return await write_project(tool, request, found, folder, name=name, dry_run=dry_run)
 
 
 async def write_project(
-    tool: str, request: ImportRequest, found: Imported, out: Path, *, dry_run: bool = False
+    tool: str,
+    request: ImportRequest,
+    found: Imported,
+    folder: Path | None,
+    *,
+    name: str | None = None,
+    dry_run: bool = False,
 ) -> ImportResult:
     """Turn what a reader found into a project. `found` is updated to what was written."""
-    names = [cluster.name for cluster in found.clusters]
-    for name in request.clusters.keys() - names:
-        raise InputError(f"there is no cluster or environment {name}", remedy=suggest(name, names))
+    out, names = folder or Path("DIR"), [cluster.name for cluster in found.clusters]
+    for each in request.clusters.keys() - names:
+        raise InputError(f"there is no cluster or environment {each}", remedy=suggest(each, names))
     read = {(app.cluster, app.name) for app in found.apps}
     await _take_secrets_out(found, request)
     _drop_missing_dependencies(found)
@@ -96,12 +101,12 @@ async def write_project(
     clusters = [replace(c, context=request.clusters.get(c.name, c.context)) for c in clusters]
     has_fleet = len(clusters) > 1 or bool(clusters[0].labels or clusters[0].vars)
     has_fleet |= any(dig(bundle.spec, "rollout", "stages") for bundle in bundles)
-    name = to_name(found.name) or to_name(out.resolve().name) or "project"
+    name = name or _default_name(to_name(found.name) or to_name(out.resolve().name), bundles)
     files = writer.lay_out(name, bundles, clusters if has_fleet else (), out)
     left_out = read - {(app.cluster, app.name) for app in found.apps}
     steps = [
         step
-        for step in found.steps
+        for step in (found.steps_without(left_out) if found.steps_without else found.steps)
         if not any(step.app == app and step.cluster in ("", at) for at, app in left_out)
     ]
     result = ImportResult(
@@ -114,10 +119,23 @@ async def write_project(
         steps=tuple(all_steps(tool, request, out, found.clusters, has_fleet, steps, found.secrets)),
         secrets=tuple(found.secrets),
     )
-    if not dry_run:
-        writer.refuse_inside_source(found.apps, out)
+    if folder:
+        writer.refuse_inside_source(found.apps, out, result.files)
+        writer.refuse_existing(out, result.files)
+    if folder and not dry_run:
         writer.write(out, {writer.REPORT_FILE: result.report().encode(errors="replace"), **files})
     return result
+
+
+def _default_name(start: str, bundles: Sequence[FoldedBundle]) -> str:
+    """End the name with a digest of the bundles, since a project prunes those of its namesake."""
+    places = sorted(
+        (bundle.name, bundle.spec.get("namespace") or "", app.cluster)
+        for bundle in bundles
+        for app in bundle.apps
+    )
+    digest = hashlib.sha256(repr(places).encode()).hexdigest()[:6]
+    return f"{to_name(start[:40]) or 'project'}-{digest}"
 
 
 async def _take_secrets_out(found: Imported, request: ImportRequest) -> None:

@@ -1,6 +1,7 @@
 """Read another tool's settings, so that each one that is not consumed becomes a finding."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 from flotil.errors import InputError
@@ -123,3 +124,13 @@ def read_fields(data: bytes, file: str) -> list[Fields]:
     """Read the documents of a file that are maps, with the line of each field."""
     documents = read_with_lines(data, file)
     return [Fields(value, file, lines) for value, lines in documents if isinstance(value, dict)]
+
+
+def once_each(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Keep the first place of each setting, and count the others."""
+    groups: dict[tuple[str, str], dict[object, Finding]] = {}
+    for each in findings:
+        groups.setdefault((each.setting, each.problem), {})[each.origin] = each
+    for first, *others in (group.values() for group in groups.values()):
+        more = f" It is also in {len(others)} other {'places' if others[1:] else 'place'}."
+        yield replace(first, problem=first.problem + more * bool(others))

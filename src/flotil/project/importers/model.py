@@ -6,7 +6,7 @@ its input cannot be read at all; a problem with one app is a `Finding`.
 """
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from pathlib import Path
@@ -184,9 +184,11 @@ class Imported:
     """All that a reader found."""
 
     name: str = ""
-    """A name for the project. The default is that of the folder that is written."""
+    """How the project's name starts, if not with that of the folder that is written."""
     clusters: list[ImportedCluster] = field(default_factory=list)
     apps: list[App] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    steps_without: Callable[[Set[tuple[str, str]]], Iterable[Step]] | None = None
+    """Gives the steps if the writer leaves these (cluster, app) out, where others' depend on it."""
     secrets: list[NeededSecret] = field(default_factory=list)

@@ -199,7 +199,8 @@ def _arguments(request: ImportRequest) -> Iterator[str]:
     yield from (f"--context={name}" for name in request.contexts)
     yield from (f"--environment={name}" for name in request.environments)
     yield from (f"--cluster={name}={context}" for name, context in request.clusters.items())
-    yield from (f"--repo={url}={folder}" for url, folder in request.repos.items())
+    for url, folder in request.repos.items():  # An address names the same without its login.
+        yield f"--repo={re.sub(r'(?<=://).*@', '', url)}={folder}"
     if request.kubeconfig:
         yield f"--kubeconfig={request.kubeconfig}"
     if request.namespace:

@@ -74,13 +74,17 @@ def _bundle_files(bundle: FoldedBundle, path: str, out: Path) -> dict[str, bytes
     return {path: text.encode()} | files
 
 
-def refuse_inside_source(apps: Sequence[App], out: Path) -> None:
+def refuse_inside_source(apps: Sequence[App], out: Path, names: Sequence[str]) -> None:
+    """A new file in a folder of manifests or a chart would be deployed, by the old tool too."""
+    root = out.resolve()
+    above = {folder: name for name in names for folder in (root / name).parents}
     for app, source in ((one, each) for one in apps for each in one.spec["sources"]):
         generated = source.get("kustomize") if dig(source, "build", "generate") else None
         for path in (source.get("path"), dig(source, "helm", "chart"), generated):
-            if isinstance(path, Path) and out.resolve().is_relative_to(path.resolve()):
+            if isinstance(path, Path) and (name := above.get(path.resolve())):
                 raise InputError(
-                    f"{out} is inside {path}, so {app.name} would read the project's own files",
+                    f"{out / name} would be inside {path}, so {app.name} would read the project's "
+                    "own files",
                     remedy=_ANOTHER_FOLDER,
                 )
 
@@ -90,6 +94,9 @@ def refuse_existing(out: Path, names: Sequence[str]) -> None:
         raise InputError(f"{out} is not a folder", remedy=_ANOTHER_FOLDER)
     if taken := next((out / name for name in names if os.path.lexists(out / name)), None):
         raise InputError(f"{taken} exists already", remedy=_ANOTHER_FOLDER)
+    folders = (out / folder for name in names for folder in PurePosixPath(name).parents[:-1])
+    if link := next((folder for folder in folders if folder.is_symlink()), None):
+        raise InputError(f"{link} is a link to another folder", remedy=_ANOTHER_FOLDER)
 
 
 def write(out: Path, files: Mapping[str, bytes]) -> None:
@@ -97,7 +104,6 @@ def write(out: Path, files: Mapping[str, bytes]) -> None:
 
     A new folder appears by one rename, so that not even a kill leaves a part of it.
     """
-    refuse_existing(out, list(files))
     out = out.resolve()
     root = path = out if out.exists() else out.with_name(f".{out.name}-{secrets.token_hex(4)}")
     with contextlib.ExitStack() as undo:

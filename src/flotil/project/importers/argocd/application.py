@@ -75,7 +75,9 @@ async def translate(
         spec["overrides"] = overrides
     projects.check(app, argo, spec, findings)
     _check_state(app, findings)
-    app.spec.ignore("project", "info", "revisionHistoryLimit")
+    if (limit := app.spec.take("revisionHistoryLimit", int)) is not None:
+        spec["revisionHistoryLimit"] = limit
+    app.spec.ignore("project", "info")
     findings.found += app.spec.leftovers()
     result.spec = spec
 

@@ -20,6 +20,7 @@ from flotil.spec.sources import SourceSpec
 
 _MARKS = (b"argoproj.io/v1alpha1", b"argocd-apps")
 """The second is the published chart that makes Applications from its values."""
+_LIKE_AN_APP = re.compile(rb"(?m)kind\W+Application(?:Set)?\b|^ +(?:repoURL|generators):")
 
 
 async def render(specs: list[Json], name: str, namespace: str, loader: Loader) -> list[Manifest]:
@@ -60,7 +61,7 @@ def mentions_argo(file: Path, *more: str) -> bool:
     with suppress(OSError, ValueError):
         if file.suffix in (".yaml", ".yml", ".json", ".tpl") and file.is_file():
             data = file.read_bytes()
-            is_app = _MARKS[0] in data and re.search(rb"kind\W+Application(?:Set)?\b", data)
+            is_app = _MARKS[0] in data and _LIKE_AN_APP.search(data)
             return bool(is_app) or any(mark in data for mark in (_MARKS[1], *map(str.encode, more)))
     return False
 

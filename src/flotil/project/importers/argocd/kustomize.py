@@ -15,7 +15,7 @@ from flotil.sources.files import read_content
 FILE_NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 
-def translate(source: AppSource) -> Json:
+def translate(source: AppSource, build_options: str) -> Json:
     options, checkout = source.fields.section("kustomize"), source.checkout
     folder = checkout.root / source.path if checkout and checkout.root else None
     options.ignore("forceCommonLabels", "forceCommonAnnotations")
@@ -44,7 +44,7 @@ def translate(source: AppSource) -> Json:
         "patches": [_patch(each, folder) for each in options.sections("patches")],
         "components": components,
     }
-    if "LoadRestrictionsNone" in source.argo.setting("kustomize.buildOptions"):
+    if "LoadRestrictionsNone" in build_options:
         build["loadRestrictor"] = "none"
     if folder and any(body.get("helmCharts") for _, body in kustomizations(folder)):
         build["enableHelm"] = True

@@ -1,9 +1,11 @@
 """Read an Argo CD from its cluster, where parents and ApplicationSets have made their children."""
 
+from contextlib import suppress
+
 from flotil.errors import InputError
 from flotil.kube import CONFIG_MAPS, SECRETS, ApiError, Client, Config, Resource
 from flotil.manifests import Json, Origin, dig, labels_of, maps
-from flotil.project.importers.argocd import settings
+from flotil.project.importers.argocd import plugins, settings
 from flotil.project.importers.argocd.model import (
     APPLICATION,
     APPLICATION_SET,
@@ -50,6 +52,9 @@ async def read_cluster(config: Config, namespace: str | None) -> Installation:
         objects = [*projects, *([{"kind": "ConfigMap", **found}] if found else [])]
         for body in objects + await _secrets(client, argo):
             settings.record(argo, _fields(body))
+        with suppress(ApiError):  # Without it, plugins are looked for in the repositories.
+            defined = await client.get(CONFIG_MAPS, home, plugins.CONFIG_MAP)
+            argo.plugins[None] = list(plugins.commands_in(dig(defined, "data")))
         argo.controllers = await _controllers(client, home)
         for body in [*await listed(APPLICATION_SET), *apps]:
             meta = body["metadata"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from flotil.errors import InputError
@@ -117,6 +118,8 @@ class Installation:
     """The data of the ConfigMap argocd-cm."""
     logins: list[str] = field(default_factory=list)
     """The addresses, or their starts, for which Argo CD has credentials."""
+    plugins: dict[Path | None, list[tuple[str, str]]] = field(default_factory=dict, repr=False)
+    """The names and commands of the plugins that each repository, or else the cluster, defines."""
     has_project_secrets: bool = False
     """Whether a cluster or repository is registered for one AppProject only."""
     controllers: list[Controller] | None = None

@@ -1,6 +1,6 @@
 """Read each Argo CD, translate its Applications, and gather the result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -25,6 +25,7 @@ from flotil.project.importers.argocd.model import (
 from flotil.project.importers.argocd.naming import assign_names
 from flotil.project.importers.argocd.repositories import Repositories, without_login
 from flotil.project.importers.argocd.sync_policy import is_automated
+from flotil.project.importers.fields import once_each
 from flotil.project.importers.model import (
     App,
     Finding,
@@ -32,6 +33,7 @@ from flotil.project.importers.model import (
     ImportedCluster,
     ImportRequest,
     Severity,
+    Step,
 )
 from flotil.sources.loader import Loader
 from flotil.sources.session import SourceContext
@@ -73,7 +75,15 @@ async def read(request: ImportRequest) -> Imported:
     application.share_namespaces(everything)
     for argo, own in zip(found, apps, strict=True):
         result.findings += [*argo.findings, *_general_findings(argo, own)]
-    result.steps = retirement.steps(zip(found, apps, strict=True))
+
+    def steps_without(left_out: Set[tuple[str, str]]) -> list[Step]:
+        def final(app: Translated) -> Translated:
+            is_left_out = app.spec is not None and (app.cluster, app.name) in left_out
+            return replace(app, spec=None, is_left_out=True) if is_left_out else app
+
+        return retirement.steps(zip(found, (list(map(final, own)) for own in apps), strict=True))
+
+    result.steps, result.steps_without = steps_without(set()), steps_without
     for app in everything:
         origin = app.node.fields.origin()
         result.findings += [
@@ -208,6 +218,13 @@ def _general_findings(argo: Installation, apps: list[Translated]) -> Iterator[Fi
         problem = "Some apps are synced by hand, and an apply of the project syncs all."
         remedy = "Their Bundles have `prune: false`. Apply with --only, or give them an approval."
         yield manual[0].spec.finding("syncPolicy", problem, remedy, severity=Severity.NOTE)
+    policies = (node.spec.section("syncPolicy") for node in imported)
+    problem = "A hub retries a failed run with its own back-off, and a command does not retry."
+    yield from once_each(
+        each.finding("retry", problem, "Nothing needs to be done.", severity=Severity.NOTE)
+        for each in policies
+        if "retry" in each
+    )
     for key in argo.settings.value if argo.settings else ():
         assert argo.settings
         remedy = next((text for start, text in _SETTINGS.items() if key.startswith(start)), "")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from flotil.manifests import Json, dig, maps
 from flotil.manifests.patches import merge_patch
-from flotil.project.importers.argocd import directory, helm, kustomize
+from flotil.project.importers.argocd import directory, helm, kustomize, plugins
 from flotil.project.importers.argocd.model import (
     Findings,
     Installation,
@@ -83,11 +83,8 @@ def _translate(source: AppSource) -> Json:
     fields, checkout = source.fields, source.checkout
     tool = _tool(source)
     fields.ignore(*(each for each in _TOOLS if each != tool))
-    if tool == "plugin" and _only_enables_helm(source):
-        problem = "By its name, the plugin is taken to run `kustomize build --enable-helm`."
-        source.findings.partial(fields, "plugin", problem, "Check that the diff shows no change.")
-        tool = "kustomize"
-    if tool == "plugin":
+    options = _kustomize_command(source) if tool == "plugin" else ""
+    if tool == "plugin" and not options:
         raise UnsupportedError(
             fields,
             "plugin",
@@ -96,7 +93,10 @@ def _translate(source: AppSource) -> Json:
         )
     if tool == "helm":
         return helm.translate(source)
-    spec = kustomize.translate(source) if tool == "kustomize" else directory.translate(source)
+    if tool == "directory":
+        spec = directory.translate(source)
+    else:
+        spec = kustomize.translate(source, options or source.argo.setting("kustomize.buildOptions"))
     if checkout:
         return {"git": checkout.git, **spec} if checkout.git else spec
     version = fields.text("targetRevision", "latest")
@@ -135,14 +135,28 @@ def _tool(source: AppSource) -> str:
     return "helm" if (folder / "Chart.yaml").is_file() else "directory"
 
 
-def _only_enables_helm(source: AppSource) -> bool:
-    """Recognize a common plugin. Any other word in its name could mean that it fills in secrets."""
+def _kustomize_command(source: AppSource) -> str:
+    """Return a plugin's command if it only runs Kustomize. An unknown one is judged by its name."""
     plugin, checkout = source.fields.take("plugin", dict) or {}, source.checkout
-    words = set(str(plugin.get("name")).split("-")) - {"build", "enable", "with"}
-    if not (checkout and checkout.root and words == {"kustomize", "helm"} and len(plugin) == 1):
-        return False
-    folder = checkout.root / source.path
-    return has_kustomization(folder) and not (folder / "Chart.yaml").exists()
+    if not (checkout and checkout.root and plugin.keys() == {"name"}):
+        return ""
+    folder, known = checkout.root / source.path, source.argo.plugins
+    if not has_kustomization(folder):
+        return ""
+    if checkout.root not in known:
+        known[checkout.root] = plugins.commands_below(checkout.root)
+    for place in (None, checkout.root):
+        if commands := {text for name, text in known.get(place, ()) if name == plugin["name"]}:
+            return min(commands) if all(map(plugins.only_runs_kustomize, commands)) else ""
+    # Any other word in its name could mean that it fills in secrets.
+    words = set(str(plugin["name"]).split("-")) - {"build", "enable", "with"}
+    if words != {"kustomize", "helm"} or (folder / "Chart.yaml").exists():
+        return ""
+    problem = "By its name, the plugin is taken to run `kustomize build --enable-helm`."
+    source.findings.partial(
+        source.fields, "plugin", problem, "Check that the diff shows no change."
+    )
+    return "kustomize build --enable-helm"
 
 
 def _is_set(value: object) -> bool:

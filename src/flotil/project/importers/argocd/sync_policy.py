@@ -45,7 +45,7 @@ def is_automated(app: Node) -> bool:
 def translate(app: Node, spec: Json, findings: Findings) -> None:
     """Add to a Bundle's `spec`, which has its sources and namespace."""
     policy = app.spec.section("syncPolicy")
-    policy.ignore("retry")  # A run retries what can pass, and a hub retries a run.
+    policy.ignore("retry")  # It is reported once for all Applications.
     automated, options = policy.section("automated"), policy.texts("syncOptions")
     prunes, heals = automated.flag("prune"), automated.flag("selfHeal")
     if automated.flag("allowEmpty"):

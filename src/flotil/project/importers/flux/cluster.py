@@ -9,6 +9,7 @@ from flotil.kube import SECRETS, ApiError, Client, Config
 from flotil.manifests import Json, ObjectRef, dig, labels_of, maps
 from flotil.project.importers.fields import Fields
 from flotil.project.importers.flux.model import (
+    HELM_RELEASE,
     KUSTOMIZATION,
     Contents,
     FluxObject,
@@ -80,9 +81,12 @@ async def _read_inventory(owner: FluxObject, flux: Installation, client: Client)
 
 
 async def _hide_secrets(owner: FluxObject, flux: Installation, client: Client) -> None:
-    """Find the values that a Kustomization put into its children from Secrets."""
-    children = flux.children(owner)
-    if not children or owner.failure:
+    """Find the values that a Kustomization put into its children from Secrets.
+
+    A child may hand them on as its own variables, so all that is below it can hold them too.
+    """
+    below = [x for x in flux.of_kind(KUSTOMIZATION, HELM_RELEASE) if owner in x.ancestors()]
+    if not below:
         return
     try:
         references = scope_of(owner, flux).references
@@ -96,7 +100,7 @@ async def _hide_secrets(owner: FluxObject, flux: Installation, client: Client) -
             if error.status != 403:
                 raise
             problem = f"It may hold values of Secret {each['name']}, which you may not read."
-            for child in children:
+            for child in below:
                 child.fail(
                     NotImportedError(child.fields, "spec", problem, "Import from the repository.")
                 )
@@ -104,10 +108,12 @@ async def _hide_secrets(owner: FluxObject, flux: Installation, client: Client) -
         for name, data in (dig(found, "data") or {}).items():
             values[name] = base64.b64decode(data or "").decode(errors="replace").replace("\n", "")
     longest_first = sorted(values.items(), key=lambda each: -len(each[1]))
-    for child in children:
+    for child in below:
         inline = dig(child.fields.value, "spec", "postBuild", "substitute") or {}
         for name, secret in (each for each in longest_first if len(each[1]) >= _MIN_SECRET):
             for key in [key for key, text in inline.items() if secret in text]:
                 word = flux.late.word_for(f"${{{name}}}", Scope(references=references))
                 inline[key] = inline[key].replace(secret, word)
-        flux.secrets[child] = frozenset(filter(None, values.values()))
+        flux.secrets[child] = flux.secrets.get(child, frozenset()) | set(
+            filter(None, values.values())
+        )

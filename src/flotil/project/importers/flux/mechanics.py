@@ -1,7 +1,6 @@
 """Report, once for each, the settings that tune how Flux works and change no object."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 
 from flotil.project.importers.flux.model import FluxObject
 from flotil.project.importers.model import Finding, Severity
@@ -12,7 +11,6 @@ _SETTINGS = {
         "install.strategy",
         "install.remediation",
         "upgrade.strategy.retryInterval",
-        "upgrade.remediation.ignoreTestFailures",
     ),
     "flotil keeps no Helm release, and applies on the server with validation.": (
         "persistentClient",
@@ -43,13 +41,3 @@ def take_mechanics(owner: FluxObject) -> Iterator[Finding]:
                 fields = fields.section(name)
             if key in fields:
                 yield fields.finding(key, problem, "Nothing needs to be done.", "", Severity.NOTE)
-
-
-def once_each(findings: Iterable[Finding]) -> Iterator[Finding]:
-    """Keep the first place of each setting, and count the others."""
-    groups: dict[tuple[str, str], dict[object, Finding]] = {}
-    for each in findings:
-        groups.setdefault((each.setting, each.problem), {})[each.origin] = each
-    for first, *others in (group.values() for group in groups.values()):
-        more = f" It is also in {len(others)} other {'places' if others[1:] else 'place'}."
-        yield replace(first, problem=first.problem + more * bool(others))

@@ -1,16 +1,18 @@
 """Turn the Flux objects of each cluster into apps, findings and steps."""
 
 from collections import Counter
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from flotil.errors import InputError
 from flotil.manifests import ObjectRef
+from flotil.project.importers.fields import once_each
 from flotil.project.importers.flux import kustomizations, releases
 from flotil.project.importers.flux.cluster import read_cluster
 from flotil.project.importers.flux.cluster_variables import move_to_clusters
 from flotil.project.importers.flux.dependencies import Graph, read_depends_on
-from flotil.project.importers.flux.mechanics import once_each, take_mechanics
+from flotil.project.importers.flux.mechanics import take_mechanics
 from flotil.project.importers.flux.model import (
     GENERATOR,
     HELM_RELEASE,
@@ -24,7 +26,7 @@ from flotil.project.importers.flux.repository import read_repository
 from flotil.project.importers.flux.retirement import retirement_steps
 from flotil.project.importers.flux.settings import Translation
 from flotil.project.importers.flux.variables import names_in_text
-from flotil.project.importers.model import App, Finding, Imported, ImportRequest, Severity
+from flotil.project.importers.model import App, Finding, Imported, ImportRequest, Severity, Step
 
 _OWN = "Flux's own installation is not imported.", "Remove it with the last step."
 _OTHER_KINDS = {
@@ -69,6 +71,14 @@ async def read(request: ImportRequest) -> Imported:
     }
     imported.clusters = move_to_clusters(imported.apps, imported.clusters, mentions)
     imported.findings += once_each(shared)
+
+    def steps_without(left_out: Set[tuple[str, str]]) -> Iterator[Step]:
+        for done in clusters:
+            left = [x for x in done.bundles if (done.flux.cluster.name, names[x.ref]) in left_out]
+            own = {each: names[each.ref] for each in done.bundles if each not in left}
+            yield from retirement_steps(done.flux, own, [*done.left, *left])
+
+    imported.steps, imported.steps_without = list(steps_without(set())), steps_without
     return imported
 
 
@@ -185,5 +195,3 @@ def _add(
         elif each.ref.group_kind in (KUSTOMIZATION, HELM_RELEASE):
             own = dict.fromkeys(each.findings)
             imported.findings += (replace(x, app=name, cluster=cluster) for x in own)
-    own_names = {each: names[each.ref] for each in done.bundles}
-    imported.steps += retirement_steps(flux, own_names, done.left)

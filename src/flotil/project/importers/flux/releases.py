@@ -114,10 +114,24 @@ def _actions(release: FluxObject, bundle: Json, helm: Json) -> None:
     bundle |= {} if mode == "enabled" else {"drift": "report"}
     rules += settings.ignore_rules(release, ignored)
     bundle |= {"objects": rules} if rules else {}
-    test = spec.section("test")
-    test.ignore("timeout", "ignoreFailures", "filters")
-    if test.flag("enable"):
-        remedy = "If the chart has tests that matter, add readinessChecks."
-        release.report(test, "enable", "flotil runs no Helm tests.", remedy)
+    _tests(release, bundle, helm)
     if spec.section("uninstall").text("deletionPropagation") == "orphan":
         bundle["deletionPolicy"] = "orphan"
+
+
+def _tests(release: FluxObject, bundle: Json, helm: Json) -> None:
+    """A Bundle runs all of a chart's tests or none, as hooks, and fails if one does."""
+    test = release.spec.section("test")
+    remediation = release.spec.section("upgrade").section("remediation")
+    is_lenient = remediation.flag("ignoreTestFailures", test.flag("ignoreFailures"))
+    filters, timeout = test.take("filters", list), settings.duration(test, "timeout")
+    if not test.flag("enable"):
+        return
+    if is_lenient or filters or bundle.get("noHooks"):
+        problem = "Its tests may fail, are filtered, or run without hooks, so the Bundle runs none."
+        remedy = "To run them all, and to fail when one does, set `helm.tests`."
+        release.report(test, "enable", problem, remedy)
+        return
+    helm["tests"] = True
+    if timeout:
+        bundle["timeout"] = max(timeout, bundle.get("timeout", "5m"), key=parse_duration)

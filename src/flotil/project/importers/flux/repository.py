@@ -135,6 +135,12 @@ class _Reader:
                     documents += self._documents(self._spell(Path(folder, name).resolve()))
                 except InputError as error:
                     broken.append(error)
+        for each in documents:
+            for group, kind in (KUSTOMIZATION, HELM_RELEASE):
+                is_in_group = str(each.body.get("apiVersion")).startswith(f"{group}/")
+                if is_in_group and "kind" in each.body and each.body["kind"] != kind:
+                    fields = Fields(each.body, LOCAL_TREE.name(each.file), each.line_of)
+                    broken.append(fields.error("kind", f"must be {kind}"))
         return documents, broken
 
     def _unused(self, documents: list[Document], broken: list[InputError]) -> list[Finding]:

@@ -30,9 +30,9 @@ _ASSUMED = (
 )
 _APPS = "Suspend the imported Kustomizations and HelmReleases."
 _DELETE = (
-    "Delete them, each only once it is suspended, so that Flux deletes none of their objects. For "
-    "a release, also delete Helm's record, so that no `helm uninstall` can. Remove no file from "
-    "Git before this."
+    "Delete the imported Kustomizations and HelmReleases, each only once it is suspended, so that "
+    "Flux deletes none of their objects. For a release, also delete Helm's record, so that no "
+    "`helm uninstall` can. Remove no file from Git before this."
 )
 _PARENTS_GO = "Delete the suspended Kustomizations that applied nothing but Flux's own objects."
 _UNINSTALL = (

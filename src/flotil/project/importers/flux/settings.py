@@ -52,9 +52,8 @@ def start(owner: FluxObject) -> Translation:
     if spec.flag("suspend"):
         found.spec["suspend"] = True
         problem = "It is suspended, and so is its Bundle, which adopts nothing yet."
-        owner.report(
-            spec, "suspend", problem, "Remove `suspend` when it may change.", Severity.NOTE
-        )
+        remedy = "When it may change, remove `suspend` and apply with --adopt."
+        owner.report(spec, "suspend", problem, remedy, Severity.NOTE)
     if account := spec.text("serviceAccountName"):
         found.spec["serviceAccountName"] = account
         found.reads_from(owner.ref.namespace, spec, "serviceAccountName")

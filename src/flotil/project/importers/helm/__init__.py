@@ -36,7 +36,7 @@ from flotil.project.importers.secret_values import SecretFinder, has_secret_form
 from flotil.project.importers.source_folding import difference
 from flotil.sources.helm.values import merge
 from flotil.sources.loader import Loader
-from flotil.sources.model import ReleaseId, ReleaseState, RenderTarget
+from flotil.sources.model import GeneratedRecord, ReleaseId, ReleaseState, RenderTarget
 from flotil.sources.session import SourceContext
 from flotil.util.derivation import scalars
 from flotil.util.tasks import for_each
@@ -167,7 +167,7 @@ class _ReleaseReader:
         if differing:
             problem = (
                 f"The chart now renders {join_first(differing)} otherwise than the release has it, "
-                "as after a post-renderer, or with a checksum of values that an install generates."
+                "as after a post-renderer."
             )
             remedy = "Read the diff, since Pods may restart. Keep fields with `postRenderers`."
             self._report(Severity.PARTIAL, "manifest", problem, remedy)
@@ -182,6 +182,9 @@ class _ReleaseReader:
         async def state(_release: ReleaseId, _inputs: str) -> ReleaseState:
             return ReleaseState(self.record.revision, self.record.revision > 1)
 
+        async def nothing_stored() -> list[GeneratedRecord]:
+            return []  # As at the adoption, generated values then come from the live objects.
+
         return RenderTarget(
             bundle=self.app,
             namespace=self.record.namespace,
@@ -189,6 +192,7 @@ class _ReleaseReader:
             client=self.client,
             config=self.config,
             release=state,
+            generated=nothing_stored,
         )
 
     async def _has_other_crds(self, rendered: Sequence[Manifest]) -> bool:
@@ -212,7 +216,11 @@ class _ReleaseReader:
         def has_secret(body: Json) -> bool:
             texts = set(scalars(body))
             is_quoted = any(word in text for word in words if len(word) > 3 for text in texts)
-            return is_secret_object(body) or is_quoted or any(map(has_secret_form, texts))
+            # A schema has keys such as `password`, and no values for them.
+            is_named = body["kind"] != kinds.CRD[1] and bool(SecretFinder().paths(body))
+            return (
+                is_secret_object(body) or is_quoted or is_named or any(map(has_secret_form, texts))
+            )
 
         hidden = [each.body for each in objects if has_secret(each.body)]
         sources: list[Json] = []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flotil.errors import InputError, Suggestion
 from flotil.manifests import Origin, maps
+from flotil.project.importers.fields import once_each
 from flotil.project.importers.helmfile.program import Helmfile, State, open_helmfile
 from flotil.project.importers.helmfile.release import Release
 from flotil.project.importers.model import (
@@ -41,6 +42,7 @@ async def read(request: ImportRequest) -> Imported:
         for same in group_by(zip(keys, clusters, releases, strict=True), lambda each: each[0]):
             key, cluster, _ = same[0]
             _add_app(found, names, names[key], cluster, [each[2] for each in same])
+        found.findings += once_each(note for each in releases for note in each.mechanics())
     return found
 
 
@@ -152,4 +154,6 @@ def _add_app(
             literal_values=True,
         )
     )
-    found.steps += retirement_steps("helmfile", cluster, name, release.namespace, release.name)
+    # HELM_DRIVER decides where the records are, and it may be set only where helmfile deploys.
+    place = release.namespace, release.name, "secret,configmap"
+    found.steps += retirement_steps("helmfile", cluster, name, *place)

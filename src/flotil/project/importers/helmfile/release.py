@@ -18,22 +18,42 @@ from flotil.project.importers.model import Finding, Severity
 from flotil.sources import ciphertext
 from flotil.sources.files import read_content
 
-# These tune helmfile's own output, or how Helm waits, applies, downloads and keeps its records.
+# helmfile has applied these already, or they tune its own output and downloads.
 _NO_BEARING = (
-    *("labels", "description", "chartPath", "inherit", "unitTests", "missingFileHandler"),
-    *("missingFileHandlerConfig", "valuesTemplate", "setTemplate", "installedTemplate"),
-    *("conditionTemplate", "verifyTemplate", "waitTemplate", "wait", "waitForJobs", "waitRetries"),
-    *("disableValidation", "disableValidationOnInstall", "disableOpenAPIValidation", "skipDeps"),
-    *("skipRefresh", "suppressDiff", "suppressOutputLineRegex", "diffArgs", "templateArgs"),
-    *("disableAutoDetectedKubeVersionForDiff", "deleteWait", "deleteTimeout", "forceConflicts"),
-    *("serverSide", "syncReleaseLabels", "trackMode", "trackTimeout", "trackLogs", "keyring"),
-    *("cleanupOnFail", "installed", "condition", "kubeContext", "apiVersions", "kubeVersion"),
+    *("description", "chartPath", "inherit", "missingFileHandler", "missingFileHandlerConfig"),
+    *("valuesTemplate", "setTemplate", "installedTemplate", "conditionTemplate", "verifyTemplate"),
+    *("waitTemplate", "skipDeps", "skipRefresh", "trackLogs", "keyring", "installed", "condition"),
+    "kubeContext",
 )
+_MECHANICS = {
+    ("flotil waits until the objects are ready.", "Nothing needs to be done."): (
+        *("wait", "waitForJobs", "waitRetries", "deleteWait", "deleteTimeout", "trackMode"),
+        "trackTimeout",
+    ),
+    ("flotil applies on the server with validation.", "Nothing needs to be done."): (
+        *("disableValidation", "disableValidationOnInstall", "disableOpenAPIValidation"),
+        *("forceConflicts", "serverSide"),
+    ),
+    ("A failed run deletes nothing.", "To go back, set `rollout.onFailure: rollback`."): (
+        "cleanupOnFail",
+    ),
+    ("A chart sees the cluster's own version and APIs.", "Look for changes in the diff."): (
+        *("apiVersions", "kubeVersion", "disableAutoDetectedKubeVersionForDiff", "templateArgs"),
+    ),
+    ("flotil's diff shows every change, and masks secrets.", "Nothing needs to be done."): (
+        *("suppressDiff", "suppressOutputLineRegex", "diffArgs"),
+    ),
+    ("Bundles are not selected by labels.", "Choose them by name, with --only."): (
+        *("labels", "syncReleaseLabels"),
+    ),
+    ("flotil runs no unit tests of charts.", "Run `helm unittest` in your pipeline."): (
+        "unitTests",
+    ),
+}
 _REMEDIES = {
     "hooks": "Run the command in your pipeline, or make it a Job with a Helm hook annotation.",
     "postRenderer": "Write what it does as `postRenderers`.",
     "verify": "Name the public keys under the source's `verify`.",
-    "force": "Give the objects that need it a rule with `replace: true`.",
     "reuseValues": "Compare the values with `helm get values`, and add those that are missing.",
     "dependencies": "Add each chart as another source.",
     "recreatePods": "Have the chart put a checksum of its configuration in the Pod template.",
@@ -114,10 +134,20 @@ class Release:
 
         return line_of
 
+    def mechanics(self) -> Iterator[Finding]:
+        """Report the settings that tune how helmfile works, and change no object."""
+        # helmfile gives every release these labels itself.
+        labels = set(self.fields.value.get("labels") or ()) - {"name", "namespace", "chart"}
+        given = self.fields.value | {"labels": labels}
+        for (problem, remedy), keys in _MECHANICS.items():
+            for key in filter(given.get, keys):
+                yield self.fields.finding(key, problem, remedy, severity=Severity.NOTE)
+
     def spec(self) -> Json:
         """Raises InputError if the release cannot be imported."""
         release = self.fields
-        release.ignore(*_NO_BEARING, "needs", "namespace")
+        release.ignore(*_NO_BEARING, *(key for keys in _MECHANICS.values() for key in keys))
+        release.ignore("needs", "namespace")
         self.values = read_values(self.helmfile, self.state, self.index, release)
         spec: Json = {"namespace": self.namespace} if self.namespace else {}
         spec |= {
@@ -128,6 +158,8 @@ class Release:
             spec["timeout"] = f"{seconds}s"
         if release.flag("atomic") | release.flag("rollbackOnFailure"):
             spec["rollout"] = {"onFailure": "rollback"}
+        if release.flag("force"):
+            spec["objects"] = [{"updateStrategy": "update"}]
         if release.flag("takeOwnership"):
             spec["adopt"] = True
         if limit := release.take("historyMax", int):
