@@ -1,9 +1,14 @@
 """Table tests of when a hold begins and ends, and of which clusters go back."""
 
+import random
+from datetime import UTC, datetime
+
 import pytest
 from msgspec import structs
 
 from flotil.controller.bundle import held_rollout, holds
+from flotil.engine import HistoryRecord, last_change
+from flotil.fleet.policy.rollback import clusters_to_roll_back
 from flotil.fleet.policy.selection import assign_stages
 from flotil.spec.rollback_request import RESUME, ROLLBACK, RollbackRequest, last_changed
 from flotil.spec.status import BundleResourceStatus, ContentChange
@@ -69,6 +74,68 @@ def test_only_the_clusters_that_took_the_last_change_go_back(targets, back):
     assert "".join(t.cluster.name for t in targets if holds.is_due(hold, t.status)) == back
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_hub_and_the_command_line_choose_the_same_clusters(seed):
+    """Each release stops after some stage, and may have a revision of its own for each cluster."""
+    rng, changes, histories = random.Random(seed), {}, {name: [] for name in "abcd"}
+    for number in range(1, 6):
+        is_shared = rng.random() < 0.5
+        for name in "abcd"[: 4 if number == 1 else rng.randint(1, 4)]:
+            own, before = histories[name], changes.get(name)
+            record = HistoryRecord(
+                number=len(own) + 1,
+                content=len(own) + 1,
+                time=datetime.fromtimestamp(number, UTC),
+                outcome="succeeded",
+                good=True,
+                revision=f"{number}{'' if is_shared else name}",
+                commit=f"c{number}",
+            )
+            own.insert(0, record)
+            previous = before.rollout_id if before else ""
+            changes[name] = ContentChange(previous=previous, rollout_id=f"{number}-x")
+        if number == 1:
+            continue  # A first install has nothing to return to.
+        local = clusters_to_roll_back({name: last_change(each) for name, each in histories.items()})
+        assert clusters_to_roll_back(changes) == local
+        assert local == [name for name, own in histories.items() if own[0].commit == f"c{number}"]
+
+
+@pytest.mark.parametrize(
+    ("newest", "is_over"),
+    [
+        (("Same", "Same", "Changed"), True),
+        (("Same", "Same", "Reconfigured"), False),
+        (("Reconfigured", "Same", "Same"), False),
+        (("Reconfigured", None, "Same"), False),
+        (("Reconfigured", "Reconfigured", "Same"), True),
+    ],
+)
+def test_one_clusters_variables_do_not_bring_a_bad_revision_back_to_another(newest, is_over):
+    held, statuses = asked(bundle(), [at("a", (5, 6))]), []
+    for found, state in zip(newest, ("RolledBack", "RolledBack", "Kept"), strict=True):
+        part = {"id": held.hold.id, "state": state, "compared": "6-x", "newest": found}
+        statuses.append(at("a", (1, 2) if found else (5, 6), hold=found and part).status)
+    assert holds.has_changed(held, "", statuses) is is_over
+
+
+def test_an_approval_covers_only_the_unpinned_manifests_that_were_shown():
+    status, members = asked(bundle(), [at("a", (5, 6))]), {member("a").id: member("a")}
+
+    def granted(digest, token=""):
+        own = at(
+            "a", (5, 6), hold={"id": status.hold.id, "state": "Impossible", "unpinned": digest}
+        )
+        shop = bundle(annotations={"flotil.dev/approve": token})
+        desired = held_rollout.desired_targets(shop, status, members, {own.cluster: own})
+        awaiting = held_rollout.summarize(desired, status, "")[0].awaiting
+        return [each.restore for each in desired.changes.values()], awaiting
+
+    [], [shown] = granted("aa")
+    assert granted("aa", shown.token) == (["aa"], ())
+    assert granted("bb", shown.token)[0] == []
+
+
 def test_a_cluster_that_takes_the_change_after_the_request_still_goes_back():
     hold = asked(bundle(), [at("a", (4, 5), pending=True)]).hold
     assert holds.is_due(hold, at("a", (5, 6)).status)
@@ -106,7 +173,11 @@ def test_a_bad_request_is_refused_and_holds_nothing(text):
 
 @pytest.mark.parametrize(
     ("theirs", "to", "refusal"),
-    [({}, 1, ""), ({}, 2, "no cluster has"), ({"rolloutId": "3-x"}, 1, "not the same release")],
+    [
+        ({}, 1, ""),
+        ({}, 2, "no cluster has"),
+        ({"rolloutId": "3-x", "name": "other"}, 1, "not the same release"),
+    ],
 )
 def test_a_number_must_mean_one_release(theirs, to, refusal):
     status = asked(bundle(), [at("a", (5, 6)), at("b", (5, 6), pinned=[GOOD[0] | theirs])], to=to)
@@ -116,6 +187,7 @@ def test_a_number_must_mean_one_release(theirs, to, refusal):
 
 FAILED = {"phase": "Failed", "contentFailed": True, "contentReady": False}
 RELAPSED = FAILED | {"contentReady": True}
+UNPINNED = {"pinned": [], "undo": {"verb": "apply", "subject": "own"}}
 SOAKING = {"stages": [{"name": "s", "soak": "1h"}]}
 
 
@@ -125,6 +197,7 @@ SOAKING = {"stages": [{"name": "s", "soak": "1h"}]}
         pytest.param(FAILED, {}, {}, True, id="failed-apply"),
         pytest.param(FAILED | {"contentFailed": False}, {}, {}, False, id="refused-or-away"),
         pytest.param(FAILED | {"pinned": []}, {}, {}, False, id="first-install"),
+        pytest.param(FAILED | UNPINNED, {}, {}, True, id="first-change-after-an-upgrade"),
         pytest.param(FAILED | {"change": None}, {}, {}, False, id="failed-rollback"),
         pytest.param(FAILED | {"revision": "5-x"}, {}, {}, False, id="of-an-earlier-revision"),
         pytest.param(FAILED, {"stages": [{"maxFailures": 1}]}, {}, False, id="tolerated"),

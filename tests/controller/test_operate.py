@@ -130,9 +130,17 @@ async def test_approvers_and_editors_have_separate_rights(world, monkeypatch):
         user(world, "alice", "flotil-approve") as alice,
         user(world, "eve", "flotil-edit") as eve,
     ):
+
+        def named(name):
+            return name if has_policies else f'unverified user "{name}"'
+
         login = objects.secret("login", password=secret)
         shop = await world.bundle("shop", settings("1"), login, rollout=GATED)
-        first = await shop.asked()
+        gates = await shop.asked()
+        assert await shop.targets() == {}
+        [effect] = (await hub.approve(subject, alice, **PATIENT)).done.effects
+        assert "reach one without an approval" in effect
+        first = await shop.asked(other_than=gates)
         shown = await hub.plan_approve(subject, alice)
         assert changes(shown) == {"two": {("create", "settings"), ("create", "login")}}
         assert secret not in repr(shown) + await world.all_that_is_said()
@@ -149,7 +157,6 @@ async def test_approvers_and_editors_have_separate_rights(world, monkeypatch):
         if has_policies:
             forged = json.dumps({"bundles": {}, "user": "alice"})
             for patch in (
-                {"spec": {"rollout": None}},
                 {"spec": {"suspension": {"user": "alice"}}},
                 {"spec": {"suspendedClusters": {"argocd/a/b": {"user": "alice"}}}},
                 {"metadata": {"annotations": {"flotil.dev/rollback": forged}}},
@@ -159,6 +166,14 @@ async def test_approvers_and_editors_have_separate_rights(world, monkeypatch):
             with pytest.raises(ApiError, match="your own name"):
                 await alice._client.create(APPROVALS, world.namespace, approval(first, "eve"))
         assert (await hub.reconcile(subject, eve, **PATIENT)).reason == "AwaitingApproval"
+        # Neither taking the gate out nor making a Bundle without one gets an editor past it.
+        await eve._client.patch(*address, {"spec": {"rollout": None}})
+        await shop.until("AwaitingApproval", saying="reach one, two without an approval")
+        other = await world.bundle("other", settings("1"))
+        await other.until("AwaitingApproval", saying="reach one, two without an approval")
+        await other.delete()
+        await shop.change(rollout=GATED)
+        await shop.until("AwaitingApproval", saying=first)
         assert await version_on(world.two) is None
 
         await shop.publish(settings("2"), login)
@@ -174,7 +189,7 @@ async def test_approvers_and_editors_have_separate_rights(world, monkeypatch):
         assert (await hub.approve(subject, alice, tokens=[second])).done.effects == ()
 
         async def reported():
-            return f'"{second}{" by alice" * has_policies}"' in await world.all_that_is_said()
+            return json.dumps(f"{second} by {named('alice')}") in await world.all_that_is_said()
 
         await eventually(reported)
         await hub.suspend(subject, eve, clusters=["one"], **PATIENT)
@@ -182,8 +197,17 @@ async def test_approvers_and_editors_have_separate_rights(world, monkeypatch):
         await shop.publish(settings("3"), login)
         await shop.asked(other_than=second)
         await hub.rollback(subject, eve, **PATIENT)
-        assert (await shop.status())["hold"].get("user") == ("eve" if has_policies else None)
+        assert (await shop.status())["hold"]["user"] == named("eve")
         assert await version_on(world.one) == "2"
+
+        await eve._client.delete(*address)
+        await shop.until("AwaitingApproval", saying="deletion")
+        removal = {("delete", "settings"), ("delete", "login")}
+        assert changes(await hub.plan_approve(subject, alice)) == {"one": removal, "two": removal}
+        assert await version_on(world.two) == "2"
+        await hub.approve(subject, alice, **PATIENT)
+        await shop.until_gone()
+        assert await version_on(world.two) is None
 
     monkeypatch.setattr(approval_reconciler, "_KEPT_FOR", 0.2)
     async with world.controller():
@@ -247,8 +271,10 @@ async def test_a_suspension_outlasts_applies_and_a_hold_needs_its_own_resume(wor
         await hub.wait(subject, admin, **PATIENT)
         assert await version_on(world.two) == "2"
 
+        bad = (await shop.status())["revision"]
         status, shown = await on_terminal(world, "rollback", "--name", "shop", answer="y")
         assert (status, "on one, two returns from revision" in shown) == (0, True), shown
+        assert "2 clusters (one, two): 1 to update ~ update ConfigMap/" in shown
         assert [await version_on(world.one), await version_on(world.two)] == ["1", "1"]
         with pytest.raises(hub.NotReadyError) as held:
             await hub.wait(subject, admin, **PATIENT)
@@ -264,7 +290,7 @@ async def test_a_suspension_outlasts_applies_and_a_hold_needs_its_own_resume(wor
         assert "stays rolled back" in (await cli(world, "resume", "--name", "shop"))["notes"][0]
         await shop.until("RolledBack")
         status, shown = await on_terminal(world, "resume", "--name", "shop", answer="y")
-        assert (status, "WILL ROLL OUT AGAIN" in shown) == (0, True)
+        assert (status, f"{bad} that was rolled back WILL ROLL OUT" in shown) == (0, True)
         await hub.wait(subject, admin, **PATIENT)
         assert await version_on(world.one) == "2"
     with pytest.raises(DeadlineError, match="Bundle"):

@@ -16,7 +16,7 @@ from flotil.fleet.policy.stage_gates import (
     RolloutStep,
     decide_open_stage,
 )
-from flotil.hub import action, approval, suspension, waiting
+from flotil.hub import action, approval, rolling_back, suspension, waiting
 from flotil.hub.view import View
 from flotil.manifests import ObjectRef
 from flotil.spec import spec_from_mapping
@@ -110,6 +110,23 @@ def test_a_cluster_that_went_back_alone_is_resumed_only_with_consent():
     planned = suspension._resume(None, view("Ready", target("a", hold=part)), CALLER)
     assert planned.preview.needs_consent
     assert planned.patch == {"metadata": {"annotations": {"flotil.dev/resume": "h"}}}
+
+
+@pytest.mark.parametrize(("phase", "waits"), [("Paused", False), ("Unreachable", True)])
+def test_a_rollback_does_not_wait_for_a_paused_cluster(phase, waits):
+    change = {"previous": "1-old", "rolloutId": NEW}
+    hold = {"id": "h", "rolloutId": NEW, "change": change}
+    seen = view("RollingBack", target("a", phase, change=change), hold=hold)
+    assert bool(rolling_back._until_back(["shop"], "request", seen)) is waits
+
+
+def test_a_confirmed_rollback_is_refused_once_another_change_is_the_last():
+    def basis(previous):
+        pins = [{"content": "good", "rolloutId": "1-old", "record": 1, "stored": "s"}]
+        own = target("a", change={"previous": previous, "rolloutId": NEW}, pinned=pins)
+        return rolling_back._rollback(None, None, "", view("Ready", own), CALLER).basis
+
+    assert basis("1-old") != basis(NEW)
 
 
 def test_a_large_plan_is_cut_to_size_and_keeps_its_deletions():

@@ -7,7 +7,6 @@ import pytest
 
 import flotil
 from flotil import ObjectRef
-from flotil.controller.approvals import ApprovalCache
 from flotil.controller.runtime import sharding
 from flotil.engine import records_of
 from flotil.spec.rollback_request import RollbackRequest
@@ -103,8 +102,6 @@ async def test_one_command_restores_three_clusters_without_git_or_the_charts_hos
 ):
     programs, members = Programs(tmp_path / "bin"), (world.hub, world.one, world.two)
     monkeypatch.setenv("PATH", programs.path)
-    # This hub has no admission policy to vouch for the name in a request.
-    monkeypatch.setattr(ApprovalCache, "verified", lambda _, user: user)
     repository = servers.Repository(tmp_path / "git" / "app")
 
     def release(version, *more):
@@ -153,7 +150,9 @@ async def test_one_command_restores_three_clusters_without_git_or_the_charts_hos
             assert held["clusters"]["rolledBack"] == 3
             last = (await history(shop, world.one))[0]
             assert (last.action, last.message) == ("rollback", "checkout is down")
-            assert last.requested_by == held["hold"]["user"] != ""
+            # This hub has no admission policy to vouch for the name in a request.
+            assert last.requested_by == held["hold"]["user"]
+            assert last.requested_by.startswith('unverified user "')
             assert metric(manager, "flotil_rollbacks_total", trigger="request") == 1
             assert metric(manager, "flotil_rollout_held") == 1
 
@@ -247,7 +246,7 @@ async def test_a_cluster_that_was_away_goes_back_under_another_leader(world):
         assert await versions(world.hub, world.one, world.two) == ["1", "1", None]
 
 
-async def test_a_hub_applies_nothing_from_a_history_that_it_has_not_pinned(world):
+async def test_a_hub_returns_to_what_it_has_not_pinned_only_with_an_approval(world):
     await world.register("one", world.one)
     theirs = settings("theirs")
     async with world.connect(world.one) as cluster:
@@ -256,9 +255,20 @@ async def test_a_hub_applies_nothing_from_a_history_that_it_has_not_pinned(world
     async with world.controller():
         shop = await world.bundle("shop", settings("1"), annotations={"flotil.dev/take-over": "1"})
         await shop.until()
-        await roll_back(shop)
-        await shop.until("RollbackFailed", saying="not one that this Bundle has made ready")
+        failed = await cli(world, "rollback", "--name", "shop", "--yes", status=3)
+        assert "once `flotil approve` has shown" in failed["effects"][0]
+        assert "not one that this Bundle has made ready" in failed["errors"][0]["message"]
+        token = await shop.asked()
         assert await version_on(world.one) == "1"
+        [shown] = (await cli(world, "approve", "--name", "shop", "--yes"))["approvals"]
+        assert shown["plans"][0]["plan"]["changes"][0]["details"] == [
+            '~ data.version: "1" -> "theirs"'
+        ]
+        await shop.until("RolledBack")
+        assert token in (await history(shop, world.one))[0].approvals[0]
+    async with world.controller():
+        await world.one.patch(theirs, EDIT)
+        await until_version(world.one, "theirs")
         await shop.publish(settings("2"))
         await shop.until()
 
@@ -323,13 +333,24 @@ async def test_a_project_goes_back_whole_without_git_and_loses_no_moved_object(w
         project = await git.project()
         await project.until()
         uid = await world.one.uid(moved)
-        added = settings("2", "added")
+        added, many = settings("2", "added"), objects.config_maps(12)
         await project.push(
-            app("left", settings("2")) | app("right", settings("2", "right"), moved, added)
+            app("left", settings("2")) | app("right", settings("2", "right"), moved, added, *many)
         )
     away = git.repository.path.rename(git.repository.path.with_name("away"))
     async with git.controller():
-        await roll_back(project, left, right)
+        shown = await cli(world, "rollback", "-p", "platform", "--dry-run")
+        assert {each["bundle"]: each["plan"]["summary"] for each in shown["plans"]} == {
+            "left": "1 to update, 1 to create",
+            "right": "14 to prune, 1 to update",
+        }
+        confirmed = "--yes", "--expect", shown["digest"]
+        failed = await cli(world, "rollback", "-p", "platform", *confirmed, status=3)
+        assert "flotil approve" in failed["errors"][0]["message"]
+        assert await world.one.is_there(many[0])
+        await project.asked()
+        [approval] = (await cli(world, "approve", "-p", "platform", "--yes"))["approvals"]
+        assert approval["plans"][0]["plan"]["summary"].startswith("13 to delete")
         await project.until_bundles(left="RolledBack", right="RolledBack", still="SourceFailed")
         await eventually(lambda: world.one.is_gone(added))
         await eventually(lambda: owns(left, world.one, moved))

@@ -88,4 +88,11 @@ async def test_a_hub_of_the_last_release_carries_on(world, old_flotil, tmp_path)
         assert await version_on(world.two, "held") == "1"
         await held.annotate("approve", await held.asked())
         await held.until(number=2)
-    assert await version_on(world.two, "held") == "2"
+        assert await version_on(world.two, "held") == "2"
+
+        await held.annotate("rollback", (await held.status())["rolloutId"])
+        # The canary had this change before the upgrade, so nothing is known of what it had earlier.
+        await held.until("RollbackFailed", saying="return two to manifests")
+        await held.annotate("approve", await held.asked())
+        await held.until("RolledBack", saying="two returned")
+    assert await version_on(world.two, "held") == "1"

@@ -140,9 +140,7 @@ def rollback_on_hub(
         "--fleet": clusters.fleet,
         "--max-parallel": removal.max_parallel,
     }
-    if given := [
-        flag for flag, value in {**others, **refused}.items() if value not in (None, False)
-    ]:
+    if given := [k for k, v in {**others, **refused}.items() if v is not None and v is not False]:
         raise UsageError(
             f"{given[0]} does not apply to {command.subject}, which the controller rolls back",
             remedy="Leave it out. The Bundle's spec decides, and a mass delete awaits approval.",

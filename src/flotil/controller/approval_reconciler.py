@@ -8,6 +8,7 @@ import time
 from flotil.controller.approvals import APPROVALS, ApprovalResource
 from flotil.controller.bundle.resources import BundleResource
 from flotil.controller.hub import HubContext
+from flotil.controller.project.resources import ProjectResource
 from flotil.controller.runtime.informer import ObjectKey
 from flotil.kube import delete_record
 
@@ -24,8 +25,20 @@ class ApprovalReconciler:
     def resync(self) -> None:
         if self._leading != self._hub.sharding.is_leader:
             self._leading = not self._leading
-            for key in self._hub.approvals.items:
+            for key, approval in self._hub.approvals.items.items():
+                # One that was given while no replica led has had no Event.
+                subject = self._subject_of(approval)
+                awaited = {each.token for each in subject.status.awaiting} if subject else ()
+                if self._leading and approval.spec and approval.spec.token in awaited:
+                    self._unreported.add(key)
                 self._controller.enqueue(key)
+
+    def _subject_of(self, approval: ApprovalResource) -> BundleResource | ProjectResource | None:
+        for kind, key in approval.subjects():
+            return (self._hub.cache.bundles if kind == "Bundle" else self._hub.projects).items.get(
+                key
+            )
+        return None
 
     def _changed(
         self, key: ObjectKey, old: ApprovalResource | None, new: ApprovalResource | None
@@ -43,7 +56,7 @@ class ApprovalReconciler:
             return None
         [(kind, subject_key)], token = approval.subjects(), approval.spec.token
         client = hub.cache.bundles if kind == "Bundle" else hub.projects
-        subject = client.items.get(subject_key)
+        subject = self._subject_of(approval)
         if subject and key in self._unreported:
             self._unreported.discard(key)
             message = hub.approvals.describe(subject, token)

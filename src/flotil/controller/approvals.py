@@ -4,14 +4,15 @@ A token comes from an Approval, which needs its own right, or from the annotatio
 can set. With separate approvers, the annotation does not count.
 """
 
+import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import TypeVar
 
 import msgspec
 
+from flotil.controller.bundle import gates
 from flotil.controller.bundle.resources import APPROVE, BundleCache, BundleResource, project_keys
 from flotil.controller.bundle.revisions import annotated_tokens
 from flotil.controller.install import crds
@@ -24,8 +25,6 @@ from flotil.manifests import Json
 from flotil.spec.requests import ApprovalSpec
 
 APPROVALS = crds.APPROVAL.resource
-
-_Subject = TypeVar("_Subject", BundleResource, ProjectResource)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,21 +75,25 @@ class ApprovalCache(CachedClient[ApprovalResource]):
     def annotated(self, subject: BundleResource | ProjectResource) -> set[str]:
         return set() if self._separate else annotated_tokens(subject.meta)
 
-    def applied_to(self, subject: _Subject) -> _Subject:
-        """Return a copy whose annotation lists exactly the tokens that count."""
-        annotations = {**subject.meta.annotations, APPROVE: ",".join(self.tokens(subject))}
-        return replace(subject, meta=replace(subject.meta, annotations=annotations))
+    def decided(self, bundle: BundleResource) -> BundleResource:
+        """Return a copy whose annotation and accepted gates follow the tokens that count."""
+        given, targets = self.tokens(bundle), self._bundles.by_bundle.get(bundle.key)
+        status = gates.with_accepted(bundle, targets, given, separate=self._separate)
+        annotations = {**bundle.meta.annotations, APPROVE: ",".join(given)}
+        return replace(bundle, meta=replace(bundle.meta, annotations=annotations), status=status)
 
     def describe(self, subject: BundleResource | ProjectResource, token: str) -> str:
-        """Return the token, with its approvers where the API server has vouched for them."""
+        """Return the token, with its approvers."""
         given = [(created, spec) for created, spec in self._given(subject) if spec.token == token]
         users = sorted({self.verified(spec.user, created) for created, spec in given} - {""})
         return f"{token} by {', '.join(users)}" if users else token
 
     def verified(self, user: str, written: float | None = None) -> str:
-        """Return a name that a request gives, or nothing if no admission policy checked it."""
+        """Return a name that a request gives, marked if no admission policy has checked it."""
         when = time.time() if written is None else written
-        return user if when >= self._installation.checks_users_since else ""
+        if not user or when >= self._installation.checks_users_since:
+            return user
+        return f"unverified user {json.dumps(user[:80], ensure_ascii=False)}"
 
     def _given(self, subject: BundleResource | ProjectResource) -> list[tuple[float, ApprovalSpec]]:
         keys = [("Project", subject.key)]

@@ -1,10 +1,12 @@
 """Approve what a subject waits for, by creating an Approval for each token."""
 
 import contextlib
+import json
 from collections.abc import Sequence
 from functools import partial
 
 from flotil.controller.approvals import APPROVALS
+from flotil.controller.bundle import gates
 from flotil.controller.runtime.client import to_json
 from flotil.engine import Cluster, DeadlineError
 from flotil.errors import InputError
@@ -41,7 +43,10 @@ async def plan_approve(
     async def unplanned(view: View) -> str:
         if not is_observed(view.own):
             return UNSEEN
-        plans = (each for approval in _chosen(view, tokens, stage) for each in approval.plans)
+        chosen = _chosen(view, tokens, stage)
+        if not all(is_observed(view.bundles[e.bundle]) for e in chosen if _is_of_gates(e)):
+            return UNSEEN
+        plans = (each for approval in chosen for each in approval.plans)
         return next((f"{e.cluster} has yet to publish its plan" for e in plans if not e.plan), "")
 
     with contextlib.suppress(DeadlineError):
@@ -73,7 +78,7 @@ async def approve(
 
 def refuse_unseen_deletion(hub: str, approvals: Sequence[AwaitedApproval]) -> None:
     """Keep a caller who has named no token from approving a deletion along with something else."""
-    if len(approvals) > 1 and not all(each.stage for each in approvals):
+    if len(approvals) > 1 and not all(each.stage or _is_of_gates(each) for each in approvals):
         message = f"several approvals are awaited, and some delete: {_listing(approvals)}"
         raise RefusedError(hub, message, remedy="Name the tokens that you mean.")
 
@@ -88,6 +93,7 @@ def _approve(
     if not (tokens or is_shown):
         refuse_unseen_deletion(view.hub, chosen)
     notes = [f"{token} is already approved." for token in tokens or () if _is_given(view, token)]
+    notes += [_gates_of(view, each.bundle) for each in chosen if _is_of_gates(each)]
     if stopped := [each.bundle for each in chosen if _is_suspended(view, each.bundle)]:
         message = f"bundle {stopped[0]} is suspended, so what it waits for may be out of date"
         raise RefusedError(view.hub, message, remedy="Resume it first.")
@@ -146,6 +152,19 @@ def _until_accepted(chosen: Sequence[AwaitedApproval], view: View) -> str:
             raise StaleApprovalError(view.hub, message, remedy="Look at it again.")
     listed = {each.token for each in view.own.status.awaiting}  # A Project's follows its Bundles'.
     return UNSEEN if any(each.token in listed for each in chosen) else ""
+
+
+def _is_of_gates(approval: AwaitedApproval) -> bool:
+    return approval.token.startswith(gates.ACCEPT)
+
+
+def _gates_of(view: View, name: str) -> str:
+    """Show the fields that the token stands for, which must be those that the controller saw."""
+    if not is_observed(bundle := view.bundles[name]):
+        raise RefusedError(
+            view.hub, f"bundle {name}: {UNSEEN}", remedy="Try again.", retryable=True
+        )
+    return f"Bundle {name} has {json.dumps(to_json(gates.fields_of(bundle)))}."
 
 
 def _is_given(view: View, token: str) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from flotil.controller.bundle import holds, revisions
+from flotil.controller.bundle import gates, holds, revisions
 from flotil.controller.bundle.resources import HANDED_OVER, BundleResource, TargetResource
 from flotil.controller.bundle.status import MASS_DELETE
 from flotil.controller.project.resources import ProjectResource
@@ -32,7 +32,15 @@ def _of_bundle(
 ) -> AwaitedApproval:
     kind, stage, status = asked.token.partition("/")[2], "", bundle.status
     refused = [each for each in targets if each.status.reason == MASS_DELETE]
-    if kind.startswith("stage-"):
+    if asked.token.startswith(gates.ACCEPT):
+        plans = []
+    elif holds.is_restore_token(asked.token) and (hold := status.hold):
+        plans = [
+            _plan(each, lambda plan: plan.verb == "apply" and plan.stage is None)
+            for each in targets
+            if holds.awaits_restore(hold, each)
+        ]
+    elif kind.startswith("stage-"):
         stage = kind.removeprefix("stage-").rpartition("-")[0]
         plans = list(_of_stage(targets, stage))
     elif kind.startswith(revisions.MASS_DELETE):

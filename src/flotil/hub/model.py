@@ -33,6 +33,8 @@ class ClusterPlan:
 
     cluster: str
     plan: PlanSummary | None
+    bundle: str = ""
+    """Is set in a Preview's own `plans`."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,6 +59,8 @@ class Preview:
     notes: tuple[str, ...] = ()
     """What the action would leave as it is, or why it has nothing to do."""
     approvals: tuple[AwaitedApproval, ...] = ()
+    plans: tuple[ClusterPlan, ...] = ()
+    """The objects whose manifests a rollback would change."""
     needs_consent: bool = False
     """Whether a person should be asked first."""
     refusal: FlotilError | None = None

@@ -13,6 +13,8 @@ from flotil.hub.errors import RefusedError
 from flotil.hub.model import Preview, Report, Subject
 from flotil.hub.view import UNSEEN, OnProgress, View, is_observed, state_of
 from flotil.manifests import Json
+from flotil.sources.model import SourceRevision
+from flotil.sources.work_tree import commit_of
 from flotil.spec.errors import closest_match
 from flotil.spec.requests import MAX_REASON, Suspension
 from flotil.spec.rollback_request import RESUME
@@ -163,10 +165,13 @@ def _resume(clusters: Sequence[str] | None, view: View, _: Caller) -> Action:
 
 def _end_of_hold(bundle: BundleResource, why: str, cluster: str) -> str:
     status, name = bundle.status, f"{bundle.key.name} on {cluster}" if cluster else bundle.key.name
-    commit = f" (commit {status.commit[:7]})" if status.commit else ""
-    revision = f"revision {status.revision}" if status.revision else "revision"
+    revision, commit = status.revision, status.commit
+    if status.hold:  # The status then names what the clusters have returned to.
+        revision = status.hold.revision
+        commit = commit_of(SourceRevision(e.source, e.revision) for e in status.hold.sources)
+    revision = f"revision {revision}".strip() + (f" (commit {commit[:7]})" if commit else "")
     return (
-        f"End the hold of bundle {name}. The {revision}{commit} that was rolled back "
+        f"End the hold of bundle {name}. The {revision} that was rolled back "
         f"WILL ROLL OUT AGAIN{', through its stages' if bundle.has_stages else ''}."
         + (f" It was rolled back because: {why.rstrip('.')}." if why else "")
     )

@@ -1,14 +1,15 @@
 """The text and JSON of the actions on a hub."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from flotil.hub import AwaitedApproval, ClusterReport, Preview, Report, Subject
+from flotil.hub import AwaitedApproval, ClusterPlan, ClusterReport, Preview, Report, Subject
 from flotil.manifests import Json
 from flotil.output.text import Line, Style, describe_clusters, pluralize, table_lines
 from flotil.spec.plan_summary import PlanSummary
 
 _SIGNS: dict[str, tuple[str, Style]] = {
     "delete": ("-", "red"),
+    "prune": ("-", "red"),
     "replace": ("!", "red"),
     "create": ("+", "green"),
     "update": ("~", "yellow"),
@@ -20,7 +21,10 @@ _MAX_ROWS = 20
 def preview_lines(preview: Preview) -> Iterator[Line]:
     for approval in preview.approvals:
         yield from _approval_lines(approval)
-    if preview.approvals:
+    for bundle in dict.fromkeys(each.bundle for each in preview.plans):
+        yield Line(f"Bundle {bundle}", "bold")
+        yield from _grouped_lines(each for each in preview.plans if each.bundle == bundle)
+    if any(each.plans for each in preview.approvals):
         text = "These plans are the controller's, so they need no access to the clusters."
         yield Line(f"{text} Secret values are hidden.", "dim", prose=True)
     yield from (Line(text, "bold", prose=True) for text in preview.effects)
@@ -32,8 +36,12 @@ def _approval_lines(approval: AwaitedApproval) -> Iterator[Line]:
     revision = f" (revision {approval.revision}{commit})" if approval.revision else ""
     yield Line(f"Bundle {approval.bundle}: {approval.action}{revision}", "bold", prose=True)
     yield Line(f"Token {approval.token}", "dim")
+    yield from _grouped_lines(approval.plans)
+
+
+def _grouped_lines(plans: Iterable[ClusterPlan]) -> Iterator[Line]:
     groups: dict[tuple[Line, ...], list[str]] = {}
-    for each in approval.plans:
+    for each in plans:
         groups.setdefault(tuple(_plan_lines(each.plan)), []).append(each.cluster)
     for (summary, *lines), names in groups.items():
         yield Line()
@@ -88,6 +96,10 @@ def preview_data(preview: Preview) -> Json:
         "digest": preview.digest,
         "effects": list(preview.effects),
         "notes": list(preview.notes),
+        "plans": [
+            {"bundle": each.bundle, "cluster": each.cluster, "plan": _plan_data(each.plan)}
+            for each in preview.plans
+        ],
         "approvals": [
             {
                 "token": each.token,

@@ -132,6 +132,7 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     unjudged: Annotated[int, doc("Counts the unjudged objects of the ready clusters.")] = 0
     awaiting: Annotated[tuple[PendingApproval, ...], doc("Lists what needs approval.")] = ()
     approved: Annotated[tuple[str, ...], doc("Lists the approvals for this revision.")] = ()
+    gates: Annotated[str, doc("Digests the clusters and stages that an approver accepted.")] = ""
     take_over: Annotated[str, doc("Records the last take-over request that was handled.")] = ""
     reconciled: Annotated[str, doc("Records the last reconcile request that was handled.")] = ""
     change: Annotated[ContentChange | None, doc("Describes the last change of content.")] = None
@@ -200,6 +201,9 @@ class TargetSpec(StatusModel, frozen=True, kw_only=True):
     proposal: Annotated[int, doc("The stage admitted this proposal of that revision.")] = 0
     confirm: Annotated[str, doc("Asks if it has been ready since this time, to end a soak.")] = ""
     rollback: Annotated[bool, doc("It goes back alone, as its stage tolerates a failure.")] = False
+    restore: Annotated[str, doc("A return to the stored manifests of this digest is approved.")] = (
+        ""
+    )
 
     def __post_init__(self) -> None:
         _move_rollout_id(self)
@@ -249,6 +253,7 @@ class TargetHold(StatusModel, frozen=True, kw_only=True):
     ]
     record: Annotated[int, doc("It returns to this record of its history.")] = 0
     restored: Annotated[str, doc("Names the revision of that record.")] = ""
+    unpinned: Annotated[str, doc("Digests its stored manifests, if they need an approval.")] = ""
     message: Annotated[str, doc("Says why it cannot return, if it cannot.")] = ""
     cause: Annotated[str, doc("Describes its failure, if it has gone back alone.")] = ""
     error: Annotated[str, doc("Says why the Bundle's newest revision does not render.")] = ""
@@ -256,7 +261,8 @@ class TargetHold(StatusModel, frozen=True, kw_only=True):
     registration: Annotated[str, doc("Holds a keyed digest of its labels and variables.")] = ""
     compared: Annotated[str, doc("This rollout and commit were last compared with it.")] = ""
     newest: Annotated[
-        Literal["Same", "Changed", "Unknown"], doc("Gives the result. Changed ends the hold.")
+        Literal["Same", "Changed", "Reconfigured", "Unknown"],
+        doc("Changed ends the hold. Reconfigured is a change by its own labels or variables."),
     ] = "Same"
 
 
@@ -313,6 +319,7 @@ class TargetStatus(StatusModel, frozen=True, kw_only=True):
     ] = ()
     change: Annotated[ContentChange | None, doc("Says when its content last changed.")] = None
     undone: Annotated[ContentChange | None, doc("It was rolled back from this change.")] = None
+    undo: Annotated[PlanSummary | None, doc("Lists what a rollback would change.")] = None
     pinned: Annotated[
         tuple[PinnedContent, ...], doc("Lists the contents that it can return to, newest first.")
     ] = ()

@@ -1,7 +1,7 @@
-"""Compute the targets and the status of a Bundle during a hold, when no stage is open."""
+"""Compute the targets and the status of a Bundle while no stage is open, as during a hold."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from flotil.controller.bundle.rollout import DesiredTargets, deselect
 from flotil.controller.runtime.conditions import RECONCILING, STALLED, StatusSummary
 from flotil.fleet.policy.stage_gates import RolloutStep
 from flotil.fleet.registry.member import ClusterId, Member
-from flotil.spec.status import BundleResourceStatus, ClusterRef, Hold, TargetSpec
+from flotil.spec.status import BundleResourceStatus, ClusterRef, Hold, PendingApproval, TargetSpec
 from flotil.util.text import join_first
 
 ROLLING_BACK, ROLLED_BACK, ROLLBACK_FAILED = "RollingBack", "RolledBack", "RollbackFailed"
@@ -27,22 +27,40 @@ def desired_targets(
     """Admit nothing. A cluster that joins gets a target, which waits for the hold to end."""
     hold, desired = status.hold, DesiredTargets(observed=targets)
     assert hold is not None
-    token = revisions.token(hold.id, revisions.MASS_DELETE)
-    given = revisions.approvals(bundle, status.rollout_id, [token])
-    desired.approved = (token,) if token in given else ()
+    restore = holds.restore_token(hold, targets.values())
+    tokens = revisions.token(hold.id, revisions.MASS_DELETE), restore
+    given = revisions.approvals(bundle, status.rollout_id, tokens)
+    desired.approved = tuple(token for token in tokens if token in given)
     for key, member in members.items():
         if bundle.selects(member):
             target = targets.get(key)
-            desired.steps[key] = _step_of(hold, member, target)
+            desired.steps[key] = _step_of(hold, member, target, desired.approved)
             if target is None or target.spec.action != "Deploy":
                 cluster = ClusterRef(**key._asdict())
                 spec = TargetSpec(bundle=bundle.key.name, cluster=cluster, action="Deploy")
                 desired.changes[key] = spec
+            elif restore in given and target.status.hold and holds.awaits_restore(hold, target):
+                desired.changes[key] = replace(target.spec, restore=target.status.hold.unpinned)
     deselect(desired, bundle, status.rollout_id, members, targets, may_remove=False)
     return desired
 
 
-def _step_of(hold: Hold, member: Member, target: TargetResource | None) -> RolloutStep:
+def awaiting(
+    bundle: BundleResource, asked: PendingApproval, targets: Mapping[ClusterId, TargetResource]
+) -> tuple[BundleResourceStatus, StatusSummary, DesiredTargets]:
+    """Wait for the approval of new gates or of a deletion. For that, each target shows its plan."""
+    desired = DesiredTargets(observed=targets)
+    for key, target in targets.items():
+        if bundle.meta.deleting and target.spec.action == "Deploy":
+            desired.changes[key] = replace(target.spec, action="Leave", confirm="")
+    message = summaries.with_approvals("this hub has separate approvers", [asked])
+    summary = StatusSummary(RECONCILING, "AwaitingApproval", message)
+    return replace(bundle.status, awaiting=(asked,)), summary, desired
+
+
+def _step_of(
+    hold: Hold, member: Member, target: TargetResource | None, approved: Collection[str]
+) -> RolloutStep:
     if member.paused or (target and target.status.reason == HOLDER_PAUSED):
         return RolloutStep.PAUSED
     if target and target.status.phase == "Skipped":
@@ -51,6 +69,12 @@ def _step_of(hold: Hold, member: Member, target: TargetResource | None) -> Rollo
         return RolloutStep.PENDING
     if (part := holds.part_in(hold, target.status)) is None:
         return RolloutStep.RUNNING
+    # An approval answers the failure that the status still shows.
+    is_refused = target.status.reason == summaries.MASS_DELETE
+    if is_refused and holds.mass_delete_token(target.status) in approved:
+        return RolloutStep.RUNNING
+    if part.unpinned and not part.record and part.unpinned == target.spec.restore:
+        return RolloutStep.FAILED if target.is_observed else RolloutStep.RUNNING
     if part.state == "Impossible" or target.status.phase in ("Failed", "Unreachable", "Drifted"):
         return RolloutStep.FAILED
     if part.state == ROLLING_BACK or target.status.phase == "Applying":
@@ -75,18 +99,18 @@ def summarize(
             busy += [key.name] if step is RolloutStep.RUNNING and not part else []
         elif step is RolloutStep.PAUSED or there.phase == "Unreachable":
             away.append(key.name)
-        elif part and step is RolloutStep.FAILED:
+        elif part and step is RolloutStep.FAILED and key not in desired.changes:
             failed.append((target, part.message or there.message))
         else:
             busy.append(key.name)
 
-    awaiting = tuple(summaries.pending_rollbacks(desired))
+    pending = *summaries.pending_rollbacks(desired), *_pending_restore(hold, desired)
     counts = summaries.count_clusters(desired)
     counts = replace(counts, rolled_back=sum(map(len, restored.values())))
     status = replace(
         status,
         approved=desired.approved,
-        awaiting=awaiting,
+        awaiting=pending,
         clusters=counts,
         ready=f"{counts.ready}/{counts.selected}",
         unjudged=summaries.count_unjudged(desired),
@@ -112,10 +136,23 @@ def summarize(
     message = f"{describe(hold)}: {'; '.join(told)}"
     if reason == ROLLED_BACK:
         message += ". It is held until its content changes, or `flotil resume` ends the hold"
-    message = summaries.with_approvals(message, awaiting)
+    message = summaries.with_approvals(message, pending)
     if problem:
         message += f". No change can be seen at present: {problem}"
     return status, StatusSummary(state, reason, message)
+
+
+def _pending_restore(hold: Hold, desired: DesiredTargets) -> list[PendingApproval]:
+    """Ask once every cluster that answers has found its destination, so that one token does."""
+    targets = desired.observed.values()
+    token = holds.restore_token(hold, targets)
+    names = sorted(each.cluster.name for each in targets if holds.awaits_restore(hold, each))
+    running = (each.status for each in desired.at(RolloutStep.RUNNING))
+    is_choosing = any(holds.is_due(hold, e) and not holds.is_under_way(e) for e in running)
+    if not names or is_choosing or token in desired.approved:
+        return []
+    action = f"return {join_first(names)} to manifests that this Bundle did not apply"
+    return [PendingApproval(token=token, action=action)]
 
 
 def describe(hold: Hold) -> str:

@@ -5,6 +5,7 @@ content. Each target compares that with its own last change, so the leader needs
 cluster that takes the change at the last moment, or cannot be reached, still goes back.
 """
 
+import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
@@ -14,39 +15,29 @@ from flotil.controller.bundle.resources import BundleResource, TargetResource
 from flotil.controller.runtime.client import ObjectMeta
 from flotil.controller.runtime.conditions import describe_error
 from flotil.errors import InputError
-from flotil.fleet.policy.rollback import fails_release
+from flotil.fleet.policy.rollback import (
+    fails_release,
+    is_one_release,
+    newest_change,
+    rollout_number,
+    took,
+)
 from flotil.fleet.policy.stage_gates import RolloutStage
+from flotil.spec.plan_summary import PlanSummary
 from flotil.spec.rollback_request import RESUME, ROLLBACK, RollbackRequest, request_id
 from flotil.spec.status import (
     BundleResourceStatus,
     ContentChange,
     HandledRequest,
     Hold,
+    PinnedContent,
     TargetHold,
     TargetStatus,
 )
 from flotil.util.text import join_first
 
 _MAX_CAUSE = 400
-
-
-def number_of(rollout_id: str) -> int:
-    number = rollout_id.partition("-")[0]
-    return int(number) if number.isdecimal() and len(number) < 19 else 0
-
-
-def took(own: ContentChange | None, bad: ContentChange | None) -> bool:
-    """Whether a cluster's last change is the bad one, or contains it.
-
-    A commit that changes nothing makes a revision too, so clusters may take one change at several.
-    Labels, variables and exports change the content within a revision.
-    """
-    if own is None or bad is None:
-        return False
-    if bad.previous != bad.rollout_id:
-        return number_of(own.rollout_id) > number_of(bad.previous)
-    is_later = number_of(own.rollout_id) > number_of(bad.rollout_id)
-    return is_later or replace(own, time="") == replace(bad, time="")
+_RESTORE = "restore-"
 
 
 def part_in(hold: Hold, status: TargetStatus) -> TargetHold | None:
@@ -68,6 +59,35 @@ def mass_delete_token(status: TargetStatus) -> str:
     return revisions.token(part.id, revisions.MASS_DELETE) if part and is_under_way(status) else ""
 
 
+def restore_token(hold: Hold, targets: Iterable[TargetResource]) -> str:
+    """Return the token for exactly the unpinned manifests that these clusters would return to."""
+    parts = ((each.meta.uid, part_in(hold, each.status)) for each in targets)
+    found = sorted((uid, part.unpinned) for uid, part in parts if part and part.unpinned)
+    # Whoever writes a member's history chooses its digests, so this one must resist collisions.
+    digest = hashlib.sha256(repr(found).encode()).hexdigest()[:32]
+    return revisions.token(hold.id, _RESTORE + digest)
+
+
+def is_restore_token(token: str) -> bool:
+    return token.partition("/")[2].startswith(_RESTORE)
+
+
+def awaits_restore(hold: Hold, target: TargetResource) -> bool:
+    """Whether the cluster goes back only once the manifests of its destination are approved."""
+    part = part_in(hold, target.status)
+    return bool(part and not part.record and part.unpinned not in ("", target.spec.restore))
+
+
+def last_good_pin(status: TargetStatus, content: str) -> PinnedContent | None:
+    """Return the pin that a cluster with this content returns to."""
+    return next((p for p in status.pinned if p.content != content and not p.undone), None)
+
+
+def undo_of(status: TargetStatus) -> PlanSummary | None:
+    """Return what a rollback would change, if the cluster has anything to return to."""
+    return status.undo if status.undo and status.undo.subject == status.content else None
+
+
 def resumed(requesters: Iterable[ObjectMeta]) -> list[str]:
     """Return the IDs of the holds that a Bundle's or its Project's annotation ends."""
     text = " ".join(each.annotations.get(RESUME, "") for each in requesters)
@@ -87,7 +107,7 @@ def due_after_end(bundle: BundleResourceStatus, status: TargetStatus) -> Hold | 
         bundle.ended_hold,
         (status.applied_rollout_id, status.change and status.change.rollout_id),
     )
-    if hold is None or max(number_of(each or "") for each in reached) > number_of(
+    if hold is None or max(rollout_number(each or "") for each in reached) > rollout_number(
         hold.last_rollout_id
     ):
         return None
@@ -126,16 +146,9 @@ def last_change(
     ):
         unknown.append(status.change.rollout_id)
     for name in unknown:
-        if not any(number_of(each.rollout_id) >= number_of(name) for each in found):
-            found.append(ContentChange(previous=str(number_of(name) - 1), rollout_id=name))
-    # A cluster that has just joined says nothing about what changed.
-    return max((each for each in found if each.previous), key=_order, default=None) or next(
-        iter(found), None
-    )
-
-
-def _order(change: ContentChange) -> tuple[int, bool, str]:
-    return number_of(change.previous), change.previous != change.rollout_id, change.time
+        if not any(rollout_number(each.rollout_id) >= rollout_number(name) for each in found):
+            found.append(ContentChange(previous=str(rollout_number(name) - 1), rollout_id=name))
+    return newest_change(found)
 
 
 def with_last_change(
@@ -206,7 +219,7 @@ def _with_request(
     if status.hold and request.to in (0, status.hold.to):
         return status
     if request.to:
-        _check_number(request.to, targets)
+        check_number(request.to, targets)
     hold = status.hold or _new_hold(status, last_change(bundle, targets), targets)
     if not (hold.change or request.to):
         raise InputError("no cluster has changed since the controller began to keep history")
@@ -214,19 +227,18 @@ def _with_request(
     return _begun(status, replace(hold, id=f"{hold.rollout_id}.{key[:6]}", since=now, **asked))
 
 
-def _check_number(number: int, targets: Iterable[TargetResource]) -> None:
-    """Refuse a number that does not mean one release, since each cluster counts its own records."""
+def check_number(number: int, targets: Collection[TargetResource]) -> None:
+    """Refuse a number that does not mean one release, since each cluster counts its own records.
+
+    A cluster for which no pin has that number shows its plan and waits for an approval.
+    """
     pins = {t.cluster.name: p for t in targets for p in t.status.pinned if p.record == number}
     remedy = "Roll back without a number, or put those manifests into the Bundle's sources."
-    if not pins:
-        problem = (
-            f"no cluster has a record {number} with which this Bundle first made a revision ready"
-        )
+    if number > max((p.record for t in targets for p in t.status.pinned), default=number):
+        problem = f"no cluster has a record {number} with which a revision became ready"
         raise InputError(problem, remedy=remedy)
-    marks = (
-        {getattr(pin, name) for pin in pins.values()} for name in ("name", "commit", "rollout_id")
-    )
-    if not any(len(values) == 1 and all(values) for values in marks):
+    sample, *others = *pins.values(), None
+    if sample and not all(is_one_release(sample, each) for each in others if each):
         problem = f"record {number} is not the same release on {join_first(sorted(pins))}"
         raise InputError(f"each cluster numbers its own history, and {problem}", remedy=remedy)
 
@@ -235,13 +247,23 @@ def find_failures(
     status: BundleResourceStatus,
     stages: Sequence[RolloutStage],
     targets: Mapping[str, TargetResource],
+    *,
+    unpinned: bool = False,
 ) -> list[str]:
-    """Name the clusters whose failure calls for an automatic rollback."""
+    """Name the clusters whose failure calls for an automatic rollback.
+
+    `unpinned` includes those that can go back only with an approval, which needs the Bundle's hold.
+    """
+
+    def can_return(own: TargetStatus) -> bool:
+        return bool(last_good_pin(own, own.content) or (unpinned and undo_of(own)))
+
     return sorted(
         name
         for stage in stages
         for name in targets.keys() & stage.clusters
-        if _has_failed(
+        if can_return(targets[name].status)
+        and _has_failed(
             targets[name],
             status,
             bool(stage.soak) and stage.name not in status.soaked,
@@ -257,7 +279,7 @@ def with_failure(
     now: str,
 ) -> BundleResourceStatus:
     """Begin a hold if a change has failed on more clusters than their stage tolerates."""
-    failed = find_failures(status, stages, targets)
+    failed = find_failures(status, stages, targets, unpinned=True)
     alone = [name for name, each in targets.items() if each.status.hold and each.status.hold.cause]
     if not (failed and fails_release(stages, {*failed, *alone})):
         return status
@@ -278,30 +300,34 @@ def _has_failed(
     soaks: bool,
     others: Iterable[TargetResource],
 ) -> bool:
-    """Whether the cluster's last change has failed before it passed its stage, and can be undone.
+    """Whether the cluster's last change has failed before it passed its stage.
 
     An old change that breaks later, or a cluster that fails to join, stops no other cluster.
     """
     status = target.status
     if not (status.content_failed and status.change and status.rollout_id == bundle.rollout_id):
         return False
-    if not any(each.content != status.content and not each.undone for each in status.pinned):
-        return False
     if not status.content_ready:
         return all(each.content != status.content or each.undone for each in status.pinned)
     waiting = (each.status.applied_rollout_id for each in others if each.has_change)
-    reached = number_of(status.change.rollout_id)
-    return soaks and (target.is_admitted or any(0 < number_of(at) < reached for at in waiting))
+    reached = rollout_number(status.change.rollout_id)
+    return soaks and (target.is_admitted or any(0 < rollout_number(at) < reached for at in waiting))
 
 
 def has_changed(
     status: BundleResourceStatus, commit: str, targets: Collection[TargetStatus]
 ) -> bool:
-    """Whether the clusters have found that the content is no longer the one that is held off."""
+    """Whether the clusters have found that the content is no longer the one that is held off.
+
+    One cluster's labels or variables must not bring the same bad content back to the others.
+    """
     assert status.hold is not None
-    parts = filter(None, (part_in(status.hold, each) for each in targets))
-    found = {each.newest for each in parts if each.compared == status.rollout_id + commit}
-    return "Changed" in found or found == {"Unknown"}
+    now, hold = status.rollout_id + commit, status.hold
+    parts = [(part_in(hold, each), is_due(hold, each)) for each in targets]
+    found = {part.newest for part, _ in parts if part and part.compared == now}
+    takers = [part for part, due in parts if due or (part and part.state != "Kept")]
+    is_reconfigured = bool(takers) and all(p and p.newest == "Reconfigured" for p in takers)
+    return "Changed" in found or found == {"Unknown"} or is_reconfigured
 
 
 def ended(status: BundleResourceStatus, *, by_change: bool) -> BundleResourceStatus:

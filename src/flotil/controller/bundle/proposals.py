@@ -28,6 +28,7 @@ _NOT_CONTENT = {
     *("sources", "decryption", "vars", "substitute", "overrides", "labels", "depends_on"),
     *("clusters", "rollout", "suspend", "interval", "timeout", "wait_timeout", "drift"),
     *("service_account_name", "deletion_policy", "revision_history_limit", "vars_from"),
+    "notify",
 }
 
 

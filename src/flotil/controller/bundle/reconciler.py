@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
-from flotil.controller.bundle import held_rollout, holds, revisions, rollout
+from flotil.controller.bundle import gates, held_rollout, holds, revisions, rollout
 from flotil.controller.bundle import status as summaries
 from flotil.controller.bundle.poller import PollResult, SourcePoller
 from flotil.controller.bundle.proposals import registration_digest
@@ -173,7 +173,7 @@ class BundleReconciler:
             if status != bundle.status and not status.hold:
                 await self._answer(bundle, status)
                 return 0
-            decided = self._hub.approvals.applied_to(dataclasses.replace(bundle, status=status))
+            decided = self._hub.approvals.decided(dataclasses.replace(bundle, status=status))
             desired = await self._compute_desired_state(decided)
         except ApiError:
             raise
@@ -284,6 +284,8 @@ class BundleReconciler:
                 DesiredTargets(deletions=gone),
                 _AFTER_UNINSTALL if deleting else None,
             )
+        if asked := gates.awaited(bundle, members.values()):
+            return _DesiredState(*held_rollout.awaiting(bundle, asked, self._targets(bundle)))
         if deleting:
             desired = rollout.desired_targets_on_deletion(members, self._targets(bundle))
             desired.approved = revisions.approvals(bundle, status.rollout_id)

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from flotil.controller.bundle import gates
 from flotil.controller.bundle.resources import APPROVE, BundleResource, TargetResource
 from flotil.controller.runtime.client import ObjectMeta
 from flotil.sources.model import SourceRevision
@@ -41,8 +42,10 @@ def renewed(rollout_id: str) -> str:
 
 
 def is_published(bundle: BundleResource) -> bool:
-    """Whether the revision in the status was made from the current, valid spec."""
+    """Whether the revision in the status was made from the current, valid and accepted spec."""
     status = bundle.status
+    if not (status.hold or gates.are_accepted(bundle)):
+        return False
     if bundle.project and status.sources[:1] != (bundle.project.commit,):
         return False
     return bundle.problem is None and matches_spec(bundle, status.rollout_id, status.sources)

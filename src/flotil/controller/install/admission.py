@@ -1,7 +1,8 @@
 """The admission policies that keep users' names true, and editors from approving.
 
 Kubernetes serves them from 1.30. On 1.29 they are a beta API that is off by default. Without them
-the right to approve is still enforced, by RBAC and the controller, but no approver is named.
+the right to approve is still enforced, by RBAC and the controller, but an approver's name
+is recorded as unverified.
 """
 
 from flotil.controller.install.crds import GROUP
@@ -25,7 +26,8 @@ def policies(version: str = "v1", *, separate_approvers: bool = False) -> list[J
     users = _policy(version, USERS_POLICY, "approvals bundles projects", _user_rules())
     if not separate_approvers:
         return users
-    return users + _policy(version, _APPROVERS_POLICY, "bundles projects", _approver_rules())
+    resources = "bundles clusterdefs projects"
+    return users + _policy(version, _APPROVERS_POLICY, resources, _approver_rules())
 
 
 def _user_rules() -> dict[str, str]:
@@ -58,19 +60,20 @@ def _user_rules() -> dict[str, str]:
 
 def _approver_rules() -> dict[str, str]:
     token, old_token = (_annotation(each, f"{GROUP}/approve") for each in _BOTH)
-    stages, old_stages = (_value(each, "spec.rollout", "stages", "[]") for each in _BOTH)
     ours = f"authorizer.group('{GROUP}')"
     here = "namespace(request.namespace)"
     is_controller = f"{ours}.resource('bundles').subresource('status').{here}.check('patch')"
     is_approver = f"{ours}.resource('approvals').{here}.check('create')"
+    is_cluster_def, is_kept = (
+        "request.resource.resource == 'clusterdefs'",
+        f"{token} in ['', {old_token}]",
+    )
     return {
         "this hub has separate approvers, so use `flotil approve` and not the annotation": (
-            f"{token} in ['', {old_token}]"
+            f"{is_kept} || {is_cluster_def}"
         ),
-        "only an approver may change stages of which one needs an approval": (
-            f"{stages} == {old_stages} || "
-            f"!{old_stages}.exists(s, has(s.approval) && s.approval == true) || "
-            f"{is_approver}.allowed() || {is_controller}.allowed()"
+        "only an approver may approve a change of a ClusterDef": (
+            f"{is_kept} || !({is_cluster_def}) || {is_approver}.allowed()"
         ),
         "only flotil's controller may write spec.project, which holds approvals": (
             f"{_is_unchanged('spec', 'project')} || {is_controller}.allowed()"

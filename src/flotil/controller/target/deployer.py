@@ -305,6 +305,8 @@ class TargetDeployer:
         }
         if mass_delete in status.approved:
             approvals[mass_delete] = "mass delete"
+        if goes_back and (part := self._writer.status.hold) and part.unpinned:
+            approvals |= dict.fromkeys(filter(holds.is_restore_token, status.approved), "rollback")
         describe = partial(ctx.hub.approvals.describe, ctx.bundle)
         given = (f"{what}: {describe(token)}" for token, what in approvals.items())
         recorded: dict[str, Any] = {"approvals": tuple(given), "stage": index}

@@ -288,6 +288,7 @@ def _relevant_fields(bundle: BundleResource) -> object:
         status.rollout_id,
         status.sources[:1],
         status.approved,
+        status.gates,
         status.hold,
         status.ended_hold,
     )

@@ -10,15 +10,17 @@ from typing import Literal
 
 from msgspec import structs
 
+from flotil.controller.bundle import holds
 from flotil.controller.bundle.resources import DEPARTED
 from flotil.controller.bundle.status import MASS_DELETE
 from flotil.controller.runtime.conditions import describe_error
 from flotil.controller.runtime.controller import RequeueError
+from flotil.controller.target import stored
 from flotil.controller.target.actions import TargetAction, action_for, is_orphaning
 from flotil.controller.target.context import TargetContent, TargetContext
 from flotil.controller.target.plan_summary import summarize_plan
-from flotil.controller.target.siblings import project_scope
-from flotil.engine import BundleId, Options, Plan, Verb
+from flotil.controller.target.siblings import project_scope, rollback_scope
+from flotil.engine import BundleId, Options, Plan, RollbackError, Verb, records_of
 from flotil.errors import FlotilError
 from flotil.fleet.policy.selection import assign_stages
 from flotil.spec import BundleSpec
@@ -45,8 +47,13 @@ async def _answer(ctx: TargetContext) -> None:
     plans = []
     if action is TargetAction.DEPLOY and status.phase != "Unreachable":
         if status.reason == MASS_DELETE and (content := ctx.state.content):
-            planning = _plan_apply(ctx, content, allow_mass_delete=True)
+            if holds.is_under_way(status):
+                planning = _plan_rollback(ctx, content)
+            else:
+                planning = _plan_apply(ctx, content, allow_mass_delete=True)
             plans.append(await _summary("apply", content.digest, planning))
+        if (part := status.hold) and part.unpinned and not part.record and ctx.bundle.status.hold:
+            plans.append(await _summary("apply", part.unpinned, _plan_rollback(ctx, part.unpinned)))
         plans += await _held_back(ctx)
         plans += [
             await _removal(ctx, each.uid, BundleId(each.bundle, each.namespace))
@@ -88,6 +95,23 @@ async def _plan_apply(
         return await run.preview(content.rendered)
 
 
+async def _plan_rollback(ctx: TargetContext, destination: TargetContent | str) -> Plan:
+    """Plan the return to the content that was chosen, or to the stored manifests of a digest."""
+    await ctx.connect()
+    status, (_, inventory) = ctx.writer.status, await ctx.read_inventory()
+    if isinstance(destination, str):
+        record = next((each for each in records_of(inventory) if each.digest == destination), None)
+        if record is None:
+            raise RollbackError(ctx.member.name, "the manifests to return to are no longer stored")
+        pin, destination = await stored.read_unpinned(ctx, record, inventory)
+        status = structs.replace(status, pinned=(pin,), content=pin.content)
+    options = Options(take_over=True, allow_mass_delete=True)
+    async with ctx.run(destination.bundle, options, project=rollback_scope(ctx)) as run:
+        return await run.preview(
+            await stored.as_rollback(run, status, destination.rendered, inventory)
+        )
+
+
 async def _removal(ctx: TargetContext, subject: str, other: BundleId | None = None) -> PlanSummary:
     """Plan the removal of the Bundle's own inventory, or of a departed one of its project."""
     spec, releases = ctx.bundle.spec, is_orphaning(ctx.bundle, ctx.target)
@@ -100,14 +124,14 @@ async def _removal(ctx: TargetContext, subject: str, other: BundleId | None = No
     async def plan() -> Plan:
         await ctx.connect()
         async with ctx.run(other=other) as run:
-            stored = (await run.read_inventory()).header
+            header = (await run.read_inventory()).header
         options = Options(
             no_hooks=spec.no_hooks,
             delete_data=spec.delete_data,
             allow_mass_delete=ctx.writer.status.reason == MASS_DELETE,
         )
         verb, scope = Verb.RELEASE if releases else Verb.DESTROY, project_scope(ctx)
-        opening = ctx.run(None, options, verb=verb, other=other, stored=stored, project=scope)
+        opening = ctx.run(None, options, verb=verb, other=other, stored=header, project=scope)
         async with opening as run:
             return await run.preview()
 

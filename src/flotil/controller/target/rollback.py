@@ -10,10 +10,10 @@ from flotil.controller.bundle import holds, proposals, revisions
 from flotil.controller.bundle.artifacts import ArtifactUnavailableError
 from flotil.controller.bundle.requesters import requesters_of
 from flotil.controller.runtime.conditions import describe_error
-from flotil.controller.target import stored
+from flotil.controller.target import stored, undo
 from flotil.controller.target.content import ContentSelector
 from flotil.controller.target.context import TargetContext
-from flotil.engine import Inventory, RollbackError, records_of, rollback_target
+from flotil.engine import HistoryRecord, Inventory, RollbackError, records_of, rollback_target
 from flotil.errors import FlotilError
 from flotil.spec.status import Hold, PinnedContent, TargetHold
 
@@ -72,7 +72,9 @@ class TargetRollback:
         )
         if old and not old.cause and old.id.partition(".")[0] == hold.rollout_id:
             # Another destination was asked for, and the same content is still held off.
-            part = structs.replace(old, id=hold.id, state=part.state, record=0, message="")
+            part = structs.replace(
+                old, id=hold.id, state=part.state, record=0, message="", unpinned=""
+            )
         elif old and old.record and not is_due and (old.cause or old.state == "RollingBack"):
             part = structs.replace(part, state=old.state, record=old.record, restored=old.restored)
         if is_due and (ctx.bundle.status.hold or self._own):
@@ -81,16 +83,27 @@ class TargetRollback:
             await self._writer.update(hold=part)
 
     async def choose_destination(self, inventory: Inventory) -> None:
-        """Make the cluster's last good content the one that it is to have, if that is due."""
-        ctx, hold, writer = self._ctx, self.hold, self._writer
+        """Make the cluster's last good content the one that it is to have, if that is due.
+
+        If new content is about to be admitted instead, say what a rollback of that would change.
+        """
+        ctx, hold, writer, latest = self._ctx, self.hold, self._writer, self._selector.latest
+        if latest and self._selector.takes_latest and latest.digest != writer.status.content:
+            writer.prepare(undo=await undo.summarize(ctx, latest, inventory))
         part = hold and holds.part_in(hold, writer.status)
         if not (hold and part) or part.record or part.state == "Kept":
             return
         if self._selector.takes_latest and not self._own:
             return
+        part = structs.replace(part, unpinned="")
         try:
-            pin, number = self._destination(hold, inventory)
-            content = await stored.read_pinned(ctx, pin, inventory)
+            pin, record = self._destination(hold, inventory)
+            if pin:
+                content = await stored.read_pinned(ctx, pin, inventory)
+            else:
+                part = structs.replace(part, unpinned=record.digest)
+                self._check_approved(record)
+                pin, content = await stored.read_unpinned(ctx, record, inventory)
         except RollbackError as error:
             if error.retryable:
                 raise
@@ -99,26 +112,33 @@ class TargetRollback:
             if part.state != "Impossible":
                 await ctx.event("RollbackImpossible", why, warning=True)
             return
-        bad = writer.status.content
+        bad, known = writer.status.content, writer.status.pinned
+        if pin not in known:
+            known = *(p for p in known if p.stored != pin.stored and p.content != pin.content), pin
         pins = (
             structs.replace(each, undone=each is not pin and (each.undone or each.content == bad))
-            for each in writer.status.pinned
+            for each in known
         )
-        await writer.update(
+        await writer.set_phase(
+            "Applying",
+            "RollingBack",
+            "",
             hold=structs.replace(
-                part, state="RollingBack", record=number, restored=pin.name, message=""
+                part, state="RollingBack", record=record.number, restored=pin.name, message=""
             ),
             pinned=tuple(pins),
             content=pin.content,
             content_ready=False,
             inputs="",
             change=None,
+            undo=None,
             undone=writer.status.change or writer.status.undone,
-            ready_since="",
         )
         ctx.state.content = content
 
-    def _destination(self, hold: Hold, inventory: Inventory) -> tuple[PinnedContent, int]:
+    def _destination(
+        self, hold: Hold, inventory: Inventory
+    ) -> tuple[PinnedContent | None, HistoryRecord]:
         cluster, status = self._ctx.member.name, self._writer.status
         history = records_of(inventory)
         pins = {
@@ -128,16 +148,21 @@ class TargetRollback:
         }
         record = next((each for each in history if each.wrote and each.content), None)
         # The change may have been admitted and never written. The history then ends before it.
-        if hold.to or not (record and record.good and record.digest in pins):
+        is_unready = not (status.content_ready or stored.pin_of(status))
+        is_earlier = record and record.good and record.stored and is_unready
+        if hold.to or not (record and (is_earlier or (record.good and record.digest in pins))):
             record = rollback_target(cluster, history, hold.to or None)
-        if record.digest not in pins:
+        return pins.get(record.digest), record
+
+    def _check_approved(self, record: HistoryRecord) -> None:
+        ctx = self._ctx
+        if not (ctx.bundle.status.hold and ctx.target.spec.restore == record.digest):
             raise RollbackError(
-                cluster,
-                f"record {record.number} is not one that this Bundle has made ready, and a hub "
-                "applies no other from a cluster's history",
-                remedy="Put those manifests into the Bundle's sources.",
+                ctx.member.name,
+                f"record {record.number} is not one that this Bundle has made ready, so a return "
+                "to it needs an approval",
+                remedy="" if ctx.bundle.status.hold else "`flotil rollback --hub` asks for one.",
             )
-        return pins[record.digest], record.number
 
     @property
     def has_news(self) -> bool:
@@ -160,7 +185,7 @@ class TargetRollback:
         ctx, part, has_news = self._ctx, self._watched(), self.has_news
         if part is None or not revisions.is_published(ctx.bundle):
             return
-        if part.newest == "Changed" and not has_news:
+        if part.newest in ("Changed", "Reconfigured") and not has_news:
             return
         status, hold = ctx.bundle.status, ctx.bundle.status.hold
         try:
@@ -172,15 +197,19 @@ class TargetRollback:
                 await self._writer.update(hold=structs.replace(part, error=describe_error(cause)))
             return
         old = part.rejected if has_news else new
-        if old != new and part.registration != self._registration:
-            old = old or new
-        elif old != new and hold:
-            old = await self._digest_then(hold) or old
-        same = old == new
+        has_own_news = part.registration != self._registration or part.newest == "Reconfigured"
+        is_own = has_own_news and old not in ("", new)
+        if old != new and hold:
+            is_same_input = self._newest == hold.rollout_id + ctx.bundle.commit_in(hold.sources)
+            old = new if is_same_input else await self._digest_then(hold) or old
+        if not old and has_own_news:
+            old = new
+        newest = "Same" if old == new else "Changed" if old else "Unknown"
+        newest = "Reconfigured" if newest == "Same" and is_own else newest
         part = structs.replace(
             part,
-            newest="Same" if same else "Changed" if old else "Unknown",
-            rejected=new if same else part.rejected,
+            newest=newest,
+            rejected=new if newest == "Same" else part.rejected,
             compared=self._newest,
             registration=self._registration,
             error="",

@@ -1,7 +1,8 @@
 """Pin on the hub what a member's history stores, and read back only what is pinned.
 
 Others may be able to write a member's history, so it proves nothing by itself. Stored manifests
-are pinned once they are found to equal content that this controller has rendered and made ready.
+are pinned once they are found to equal content that this controller has rendered and made ready, or
+once a rollback to them has been approved.
 """
 
 from dataclasses import replace
@@ -58,6 +59,25 @@ async def read_pinned(
         digest=pin.content,
         inputs="",
     )
+
+
+async def read_unpinned(
+    ctx: TargetContext, record: HistoryRecord, inventory: Inventory
+) -> tuple[PinnedContent, TargetContent]:
+    """Read manifests that no pin vouches for. They may be applied only with an approval."""
+    change = ctx.writer.status.change
+    pin = PinnedContent(
+        content="",
+        rollout_id=(change and change.previous) or "0-unpinned",
+        record=record.number,
+        stored=record.digest,
+        name=record.revision,
+        commit=record.commit,
+    )
+    content = await read_pinned(ctx, pin, inventory)
+    key, spec = ctx.hub.installation.digest, content.bundle._spec
+    digest = content_digest(key, ctx.target, spec, content.rendered)
+    return structs.replace(pin, content=digest), replace(content, digest=digest)
 
 
 async def as_rollback(
