@@ -42,9 +42,9 @@ async def test_s5_a_clusters_variable_waits_for_an_approval_of_that_value(world)
     await shop.annotate("approve", status["awaiting"][0]["token"])
     await world.two.patch(settings(""), EDIT)
     async with world.controller():
-        await shop.until_on("two", "Drifted")
+        await until_version(world.two, "first")  # The stored manifests have the old value.
         token = await shop.asked(other_than=status["awaiting"][0]["token"])
-        assert await version_on(world.two) == "edited"
+        assert await version_on(world.two) == "first"
         await shop.annotate("approve", token)
         await shop.until(number=1)
     assert await version_on(world.two) == "hunter2-third"
