@@ -187,7 +187,7 @@ def test_a_number_must_mean_one_release(theirs, to, refusal):
 
 FAILED = {"phase": "Failed", "contentFailed": True, "contentReady": False}
 RELAPSED = FAILED | {"contentReady": True}
-UNPINNED = {"pinned": [], "undo": {"verb": "apply", "subject": "own"}}
+UNPINNED = {"pinned": [], "undo": {"verb": "apply"}}
 SOAKING = {"stages": [{"name": "s", "soak": "1h"}]}
 
 

@@ -164,7 +164,7 @@ class _Outlook:
         status, to = target.status, self._to
         if not holds.is_due(hold, status):
             return "stays as it is, since it did not take the last change"
-        undo, pin = holds.undo_of(status), holds.last_good_pin(status, status.content)
+        undo, pin = status.undo, holds.last_good_pin(status, status.content)
         wanted = next((each for each in status.pinned if each.record == to), None) if to else pin
         if wanted:
             own = _revision(status.revision, status.commit)

@@ -23,7 +23,6 @@ from flotil.fleet.policy.rollback import (
     took,
 )
 from flotil.fleet.policy.stage_gates import RolloutStage
-from flotil.spec.plan_summary import PlanSummary
 from flotil.spec.rollback_request import RESUME, ROLLBACK, RollbackRequest, request_id
 from flotil.spec.status import (
     BundleResourceStatus,
@@ -81,11 +80,6 @@ def awaits_restore(hold: Hold, target: TargetResource) -> bool:
 def last_good_pin(status: TargetStatus, content: str) -> PinnedContent | None:
     """Return the pin that a cluster with this content returns to."""
     return next((p for p in status.pinned if p.content != content and not p.undone), None)
-
-
-def undo_of(status: TargetStatus) -> PlanSummary | None:
-    """Return what a rollback would change, if the cluster has anything to return to."""
-    return status.undo if status.undo and status.undo.subject == status.content else None
 
 
 def resumed(requesters: Iterable[ObjectMeta]) -> list[str]:
@@ -237,8 +231,8 @@ def check_number(number: int, targets: Collection[TargetResource]) -> None:
     if number > max((p.record for t in targets for p in t.status.pinned), default=number):
         problem = f"no cluster has a record {number} with which a revision became ready"
         raise InputError(problem, remedy=remedy)
-    sample, *others = *pins.values(), None
-    if sample and not all(is_one_release(sample, each) for each in others if each):
+    found = list(pins.values())
+    if not all(is_one_release(found[0], each) for each in found):
         problem = f"record {number} is not the same release on {join_first(sorted(pins))}"
         raise InputError(f"each cluster numbers its own history, and {problem}", remedy=remedy)
 
@@ -256,7 +250,7 @@ def find_failures(
     """
 
     def can_return(own: TargetStatus) -> bool:
-        return bool(last_good_pin(own, own.content) or (unpinned and undo_of(own)))
+        return bool(last_good_pin(own, own.content) or (unpinned and own.undo))
 
     return sorted(
         name

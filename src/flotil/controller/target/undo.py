@@ -28,12 +28,12 @@ async def summarize(
         # What a release without history applied is recorded by the run that changes it.
         is_older = inventory.entries and not any(each.wrote for each in history)
         has_earlier = is_older or ((good := last_good(history)) and good.stored)
-        return PlanSummary(verb="apply", subject=new.digest) if has_earlier else None
+        return PlanSummary(verb="apply") if has_earlier else None
     try:
         if not (old and old.digest == pin.content):
             old = await stored.read_pinned(ctx, pin, inventory)
     except RollbackError as error:
-        return PlanSummary(verb="apply", subject=new.digest, errors=(describe_error(error)[:600],))
+        return PlanSummary(verb="apply", errors=(describe_error(error)[:600],))
     now, then = _objects(new), _objects(old)
     changes = [("prune", ref) for ref in now if ref not in then]
     changes += [("update", ref) for ref in then if ref in now and now[ref] != then[ref]]
@@ -42,7 +42,6 @@ async def summarize(
     mask = Masker(new.rendered.secrets | old.rendered.secrets).mask
     return PlanSummary(
         verb="apply",
-        subject=new.digest,
         summary=", ".join(f"{n} to {action}" for action, n in counts.items())
         or "no object differs",
         changes=tuple(
