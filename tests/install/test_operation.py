@@ -58,14 +58,15 @@ def test_series_go_with_their_subject():
     for cluster in ("oslo", "paris"):
         metrics.operation(cluster, "deploy", 2, failed=cluster == "oslo")
         metrics.drift_repaired(cluster, "ns", "shop", 3)
-    metrics.rollout("ns", "shop", "Reconciling", {"ready": 1, "pending": 1})
-    metrics.rollout("ns", "shop", "Ready", {"ready": 2})
+    metrics.rollout("ns", "shop", "Reconciling", {"ready": 1, "pending": 1}, held=True)
+    metrics.rollout("ns", "shop", "Ready", {"ready": 2}, held=False)
 
     found = samples(generate_latest(metrics.registry))
     assert found["operation_seconds_sum", "deploy", "oslo"] == 2
     assert [found["operation_errors_total", "deploy", c] for c in ("oslo", "paris")] == [1, 0]
     assert found["drift_repairs_total", "ns", "oslo", "shop"] == 3
     assert {key: value for key, value in found.items() if key[0].startswith("rollout")} == {
+        ("rollout_held", "ns", "shop"): 0,
         ("rollout_state", "Ready", "ns", "shop"): 1,
         ("rollout_clusters", "ns", "ready", "shop"): 2,
     }
