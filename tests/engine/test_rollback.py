@@ -226,7 +226,8 @@ async def test_a_repair_is_never_taken_for_the_change_to_undo(app, kube, cause):
             if digest in (name := each["metadata"]["name"]):
                 await kube.delete(o.secret(name))
         await app.apply(EXTRA, V2)
-    assert [(each.action, each.stored) for each in await app.history()][0] == ("repair", True)
+    newest = (await app.history())[0]
+    assert (newest.action, newest.stored) == ("repair", True)
     await roll_back(app)
     assert await version(kube) == "1"
 

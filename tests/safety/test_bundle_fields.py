@@ -30,13 +30,21 @@ def test_each_field_that_began_on_the_hub_has_its_test_here():
 async def test_s31_suspend_stops_every_write(testbed):
     bundle = testbed.bundle(SETTINGS, suspend=True)
     async with flotil.connect(kubeconfig=testbed.kubeconfig) as cluster, testbed.writes() as writes:
-        for verb in ("apply", "destroy", "release"):
+        for verb in ("apply", "destroy", "release", "rollback"):
             with pytest.raises(flotil.InputError, match="suspend"):
                 await getattr(flotil, verb)(bundle, cluster)
             with pytest.raises(flotil.InputError, match="suspend"):
                 await testbed.call(getattr(fleets, verb), bundle)
         assert "spec.suspend" in (await flotil.plan(bundle, cluster)).warnings[0]
     assert writes == {}
+
+
+@pytest.mark.long
+async def test_s31_revision_history_limit_bounds_the_stored_revisions(app):
+    for version, (limit, stored) in enumerate([(2, 1), (2, 2), (2, 2), (0, 0)]):
+        changed = config_map("settings", version=str(version))
+        await app.apply(changed, spec={"revisionHistoryLimit": limit})
+        assert sum(each.stored for each in await app.history()) == stored
 
 
 async def test_s31_deletion_policy_orphan_releases_even_without_the_file(app):
