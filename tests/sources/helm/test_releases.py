@@ -140,7 +140,9 @@ async def test_c47_what_the_last_release_applied_stays(app, tmp_path, apply, old
         await asyncio.to_thread(apply_with_the_last_release)
     async with app.kube.audit() as requests:
         await flotil.apply(bundle, app.cluster)
-    assert [each for each in requests.writes if app.id.inventory not in each] == []
+    # A run that writes the inventory asks who its user is, for the history.
+    allowed = app.id.inventory, "selfsubjectreviews"
+    assert [each for each in requests.writes if not any(name in each for name in allowed)] == []
     await apply(source(size=2))
     assert [await data(app, name) for name in ("c", "both")] == ["2 false true"] * 2
 
