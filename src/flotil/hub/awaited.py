@@ -52,6 +52,8 @@ def _of_bundle(
     else:
         if bundle.has_departed:
             leaving = [each for each in targets if each.status.reason != HANDED_OVER]
+        elif asked.token.startswith(gates.DELETE):
+            leaving = [each for each in targets if each.spec.action != "Remove"]
         elif kind == revisions.DESTROY_BEYOND:
             leaving = [each for each in refused if each.spec.action == "Remove"]
         else:
