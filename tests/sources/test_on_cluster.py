@@ -84,7 +84,10 @@ async def test_a_run_from_git_a_config_map_and_a_secret(kube, tools, on_path, ho
                 await kube.delete(extras)
                 with pytest.raises(InputError, match="extras: not found"):
                     await flotil.apply(bundle, cluster)
-            assert requests.writes == ["delete configmaps/extras"]
+            # The only write of flotil's own is the failure's record in the inventory.
+            [deleted, recorded] = requests.writes
+            assert deleted == "delete configmaps/extras"
+            assert recorded.startswith("patch configmaps/flotil-shop-")
 
     kept = [path.read_bytes() for path in Path("cache").rglob("*") if path.is_file()]
     assert kept

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flotil.errors import InputError
-from flotil.sources import programs
 from flotil.sources.inputs import DecryptedSource, PathSource, Source, SpecSource
 from flotil.sources.model import SourceRevision
 
@@ -116,6 +115,8 @@ async def _describe(paths: Sequence[Path], folder: Path | None) -> LocalCommit:
 
 
 async def _git(root: Path, settings: Mapping[str, str], *arguments: str) -> list[str]:
+    from flotil.sources import programs  # A run that needs no commit starts faster without it.
+
     env = {k: v for k, v in os.environ.items() if not _OF_A_HOOK.fullmatch(k)} | _ENVIRONMENT
     # With -c, a filter whose name has "=" in it could not be turned off.
     options = []
