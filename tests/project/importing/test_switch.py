@@ -34,6 +34,7 @@ def test_helm_releases_move_to_a_project_undisturbed(clusters, flotil_namespace,
     chart("umbrella")
     hook = o.annotated(o.job("migrate"), {"helm.sh/hook": "pre-install,pre-upgrade"})
     write({"mine/local/templates/hook.yaml": hook})
+    write({"mine/broken/Chart.yaml": "name: a\n\tversion: 1"})
     write({"lost/ci/values.yaml": {"password": "left-in-a-test-file"}})
     with https_server(tmp_path, files_in(Path("site").absolute()), private=False) as server:
         shell("helm package published library -d site && helm repo index site")
@@ -47,12 +48,13 @@ def test_helm_releases_move_to_a_project_undisturbed(clusters, flotil_namespace,
             {helm} upgrade a ours/published --reuse-values --set settings.url=x://u:in-a-url@h
             {helm} install b ./lost --set-string 'settings.script=$${{HOME}},settings.on=no'
             {helm} install c ./umbrella --set inner.login.word=only-for-the-subchart
-            {helm} install d ./parent --set extra.replicas=2
+            {helm} install d ./parent --set extra.replicas=2,tag=20240101
             HELM_DRIVER=configmap {helm} install e ./mine/local"""
         )
         before = snapshot([(context, namespace)])
         report = shell(f"flotil import helm mine --context {context} -n {namespace} --out out")
         assert "4 whole, 1 in part, 0 not imported" in report, report
+        assert "mine/broken/Chart.yaml:2: file: It cannot be read" in report, report
         assert spec_of("a")["sources"][0]["helm"]["repo"] == server.url
         assert spec_of("e")["sources"] == [{"helm": {"chart": "../../../mine/local"}}]
         said = follow(report)
@@ -97,6 +99,7 @@ releases:
     set:
       - {name: "settings.list[1]", value: "a,b"}
       - {name: settings.count, value: "3"}
+      - {name: tag, value: 20240101}
       - {name: settings.many, values: [1, x]}
     setString: [{name: settings.text, value: "3"}]
   - name: extra

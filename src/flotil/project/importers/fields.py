@@ -1,7 +1,9 @@
 """Read another tool's settings, so that each one that is not consumed becomes a finding."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
 from flotil.errors import InputError
@@ -124,6 +126,14 @@ def read_fields(data: bytes, file: str) -> list[Fields]:
     """Read the documents of a file that are maps, with the line of each field."""
     documents = read_with_lines(data, file)
     return [Fields(value, file, lines) for value, lines in documents if isinstance(value, dict)]
+
+
+def unreadable(error: InputError, path: Path, remedy: str) -> Finding:
+    """Note a file that was passed over, at the place that the error names, or else at `path`."""
+    place = re.match(r"(.*?)(?::(\d+))?: ", error.message)
+    origin = Origin(place[1], int(place[2] or 0)) if place else Origin(str(path))
+    problem = f"It cannot be read: {error.message[place.end() if place else 0 :]}."
+    return Finding(origin, "file", problem, remedy, "", Severity.NOTE)
 
 
 def once_each(findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -1,11 +1,23 @@
 """What the readers of Helm and helmfile share: the names of releases, and their retirement."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from flotil.project.importers.folding import unused_name
 from flotil.project.importers.model import ImportedCluster, Phase, Step
 from flotil.project.importers.source_folding import group_by
 from flotil.project.layout import to_name
+
+_LARGE = 1_000_000
+
+
+def with_large_numbers_as_text(value: Any) -> Any:
+    """Helm prints such a number in full from `--set`, but with an exponent from a values file."""
+    if isinstance(value, dict):
+        return {key: with_large_numbers_as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_large_numbers_as_text(item) for item in value]
+    return str(value) if isinstance(value, int) and abs(value) >= _LARGE else value
 
 
 def name_apps(releases: Iterable[tuple[str, str, str]]) -> dict[tuple[str, str, str], str]:

@@ -21,7 +21,7 @@ from flotil.manifests import (
     read_manifests,
 )
 from flotil.manifests.variables import opts_out
-from flotil.project.importers.fields import Fields
+from flotil.project.importers.fields import Fields, unreadable
 from flotil.project.importers.flux import building
 from flotil.project.importers.flux.model import (
     HELM_RELEASE,
@@ -156,14 +156,8 @@ class _Reader:
                 findings.append(
                     Finding(origin, each.body["kind"], problem, remedy, "", Severity.NOTE)
                 )
-        for error in broken:
-            place = re.match(r"(.*?)(?::(\d+))?: ", error.message)
-            origin = Origin(place[1], int(place[2] or 0)) if place else Origin(str(self._given))
-            problem = f"It cannot be read: {error.message[place.end() if place else 0 :]}."
-            findings.append(
-                Finding(origin, "file", problem, "Correct it if Flux uses it.", "", Severity.NOTE)
-            )
-        return findings
+        remedy = "Correct it if Flux uses it."
+        return findings + [unreadable(error, self._given, remedy) for error in broken]
 
     def _entries(self, documents: list[Document]) -> list[Path]:
         """Find the folders that clusters start from, by the most certain sign that there is."""

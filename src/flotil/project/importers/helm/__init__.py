@@ -13,6 +13,7 @@ from flotil.errors import InputError, Suggestion
 from flotil.kube import ApiError, Client, Config
 from flotil.manifests import Json, Manifest, ObjectRef, dig, dump_yaml, kinds, labels_of
 from flotil.manifests.parsed_document import FieldPath
+from flotil.project.importers.fields import unreadable
 from flotil.project.importers.helm.charts import ChartFinder, saved_chart
 from flotil.project.importers.helm.storage import (
     Release,
@@ -30,7 +31,11 @@ from flotil.project.importers.model import (
     NewFile,
     Severity,
 )
-from flotil.project.importers.releases import name_apps, retirement_steps
+from flotil.project.importers.releases import (
+    name_apps,
+    retirement_steps,
+    with_large_numbers_as_text,
+)
 from flotil.project.importers.rendering import render_source
 from flotil.project.importers.secret_values import SecretFinder, has_secret_form, is_secret_object
 from flotil.project.importers.source_folding import difference
@@ -70,6 +75,8 @@ async def read(request: ImportRequest) -> Imported:
             )
         names = name_apps(each.key for each in readers)
         await for_each(readers, lambda each: each.read(names[each.key]), _AT_ONCE)
+    remedy = "If a release was made from this chart, correct it and import again."
+    found.findings += (unreadable(error, path, remedy) for path, error in charts.broken.items())
     for each in (reader.found for reader in readers):
         found.apps += each.apps
         found.findings += each.findings
@@ -137,6 +144,13 @@ class _ReleaseReader:
             self._report(Severity.PARTIAL, "status", problem, remedy)
 
     async def _candidates(self, release: Release) -> AsyncIterator[Json]:
+        """A release does not record whether a number came from a file or from `--set`."""
+        async for helm in self._charts(release):
+            yield helm
+            if (values := with_large_numbers_as_text(helm["values"])) != helm["values"]:
+                yield helm | {"values": values}
+
+    async def _charts(self, release: Release) -> AsyncIterator[Json]:
         async for place, chart in self.charts.matches(release.chart):
             yield place | {"values": release.values}
             # After `helm upgrade --reuse-values`, an earlier version's defaults still apply.

@@ -1,6 +1,5 @@
 """Find the chart that a release was made from, since the release does not say where it is."""
 
-import contextlib
 import os
 import re
 from collections.abc import AsyncIterator
@@ -33,13 +32,19 @@ class ChartFinder:
     def __init__(self, folder: Path | None, context: SourceContext) -> None:
         self._folder, self._context = folder, context
         self._unreachable: set[str] = set()
+        self.broken: dict[Path, InputError] = {}
+        """The charts under the folder that were passed over, since they cannot be read."""
 
     async def matches(self, stored: StoredChart) -> AsyncIterator[tuple[Json, Chart]]:
         """Yield each chart that has the stored templates, with the fields that name it."""
         for path in self._local.get(stored.name, ()):
-            with contextlib.suppress(InputError):
-                if _is_same(chart := read_chart(path, LOCAL_TREE), stored):
-                    yield {"chart": path}, chart
+            try:
+                chart = read_chart(path, LOCAL_TREE)
+            except InputError as error:
+                self.broken[path] = error
+                continue
+            if _is_same(chart, stored):
+                yield {"chart": path}, chart
         for alias in await self._context.once("helm repositories", self._aliases):
             entry = configured_repository(self._context, alias=alias)
             if entry is None or alias in self._unreachable:
@@ -73,13 +78,16 @@ class ChartFinder:
             paths += [Path(parent, name) for name in sorted(files) if name.endswith(".tgz")]
         found: dict[str, list[Path]] = {}
         for path in paths:
-            with contextlib.suppress(InputError, IndexError):
-                if path.is_dir():
-                    file = path / "Chart.yaml"
-                    name = dig(parse_documents(read_file(file), str(file))[0][0], "name")
-                else:
-                    name = read_chart(path, LOCAL_TREE).name
-                found.setdefault(str(name), []).append(path)
+            try:
+                file, name = path / "Chart.yaml", None
+                for value, _ in (
+                    parse_documents(read_file(file), str(file)) if path.is_dir() else ()
+                ):
+                    name = name or dig(value, "name")
+                found.setdefault(str(name or read_chart(path, LOCAL_TREE).name), []).append(path)
+            except InputError as error:
+                # Any other package may be an archive of something else.
+                self.broken |= {path: error} if path.is_dir() or path == self._folder else {}
         return found
 
 

@@ -13,6 +13,7 @@ from flotil.manifests import Json, parse_documents
 from flotil.project.importers.fields import Fields
 from flotil.project.importers.helmfile.program import Helmfile, State
 from flotil.project.importers.model import NewFile
+from flotil.project.importers.releases import with_large_numbers_as_text
 from flotil.project.importers.source_folding import difference
 from flotil.sources import ciphertext
 from flotil.sources.files import read_content
@@ -148,4 +149,4 @@ def _with_set_values(values: Json, state: State, release: Fields) -> Json:
 
 def _typed(text: str) -> Any:
     """helmfile escapes commas and braces, so a value is never a list. Helm keeps its quotes."""
-    return parse_value(re.sub(r"""[{},]|^['"]""", r"\\\g<0>", text))
+    return with_large_numbers_as_text(parse_value(re.sub(r"""[{},]|^['"]""", r"\\\g<0>", text)))
