@@ -9,6 +9,7 @@ from flotil.spec.checks import check_one_second
 from flotil.spec.document import Located, read_located
 from flotil.spec.errors import FieldError
 from flotil.spec.git import GitSpec
+from flotil.spec.notify import Notify, check_notify
 from flotil.spec.source_fields import check_source_path
 from flotil.spec.sources import Decryption, OciSpec, SourceSpec, check_source
 from flotil.spec.verify import VerifySpec
@@ -64,6 +65,7 @@ class ProjectSpec(Spec, frozen=True, kw_only=True):
         Literal["destroy", "orphan"],
         doc("With orphan, a hub leaves the objects running when the Project is deleted."),
     ] = "destroy"
+    notify: Annotated[Notify, doc("Lists where to tell of all its bundles, in one message.")] = ()
 
 
 class ProjectMetadata(Spec, frozen=True, kw_only=True):
@@ -95,6 +97,7 @@ def read_project_file(data: bytes, file: str) -> Located[ProjectFile]:
 
 
 def check_project_spec(spec: ProjectSpec) -> None:
+    check_notify(spec.notify, ("spec", "notify"))
     if spec.source:
         _check_hub_form(spec, spec.source)
         return
@@ -133,5 +136,9 @@ def _check_hub_form(spec: ProjectSpec, source: ProjectSource) -> None:
     if (source.git is None) == (source.oci is None):
         raise FieldError(("spec", "source"), "needs exactly one of git and oci", "Give it one.")
     check_source(source.as_source(), ("spec", "source"))
+    for index, entry in enumerate(spec.notify):
+        if entry.commit_status and not source.git:
+            at = ("spec", "notify", index, "commitStatus")
+            raise FieldError(at, "needs a git source", "Remove the entry.")
     if spec.interval:
         check_one_second(spec.interval, ("spec", "interval"))

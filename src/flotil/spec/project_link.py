@@ -6,6 +6,7 @@ from flotil.spec.base import Spec, Subdomain, doc
 from flotil.spec.decoder import convert
 from flotil.spec.errors import FieldError
 from flotil.spec.fleet import FleetCluster
+from flotil.spec.notify import Notify
 from flotil.spec.project import ProjectSource
 from flotil.spec.requests import Suspension
 from flotil.spec.sources import Decryption, check_source
@@ -27,6 +28,7 @@ class ProjectLink(Spec, frozen=True, kw_only=True):
         dict[str, FleetCluster], doc("Gives the Fleet file's labels for each cluster.")
     ] = {}
     decryption: Annotated[Decryption | None, doc("Names the Project's keys for SOPS.")] = None
+    notify: Annotated[Notify, doc("Repeats the list in that commit's Project file.")] = ()
     allowed_secrets: Annotated[tuple[str, ...], doc("Repeats the Project's list.")] = ()
     allowed_config_maps: Annotated[tuple[str, ...], doc("Repeats the Project's list.")] = ()
     state: Annotated[

@@ -6,6 +6,7 @@ from flotil.spec.base import DnsLabel, Duration, Spec, Subdomain, Text, Variable
 from flotil.spec.checks import check_one_second
 from flotil.spec.durations import parse_duration
 from flotil.spec.errors import FieldError
+from flotil.spec.notify import Notify, check_notify
 
 
 class Dependency(Spec, frozen=True, kw_only=True):
@@ -52,6 +53,7 @@ class RunSettings(Spec, frozen=True, kw_only=True):
         at_least(0),
         doc("Stores the manifests of this many good revisions, for rollback. 0 stores none."),
     ] = 10
+    notify: Annotated[Notify, doc("Lists where to tell of failures, approvals and rollbacks.")] = ()
 
 
 def check_run_settings(spec: RunSettings) -> None:
@@ -62,6 +64,7 @@ def check_run_settings(spec: RunSettings) -> None:
         if parse_duration(spec.wait_timeout) > parse_duration(spec.timeout):
             problem = f"is longer than the whole run's timeout of {spec.timeout}"
             raise FieldError(("spec", "waitTimeout"), problem, "Raise spec.timeout.")
+    check_notify(spec.notify, ("spec", "notify"))
     names: set[str] = set()
     variables: set[str] = set()
     for index, dependency in enumerate(spec.depends_on):

@@ -10,6 +10,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 
 from flotil.spec.base import doc
+from flotil.spec.notify_status import DestinationStatus
 from flotil.spec.plan_summary import PlanSummary
 
 TargetPhase: TypeAlias = Literal[
@@ -141,6 +142,9 @@ class BundleResourceStatus(StatusModel, frozen=True, kw_only=True):
     rollbacks: Annotated[
         tuple[HandledRequest, ...], doc("Answers the rollback requests on it and its Project.")
     ] = ()
+    notifications: Annotated[
+        tuple[DestinationStatus, ...], doc("Reports on each destination of `notify`.")
+    ] = ()
 
     def __post_init__(self) -> None:
         _move_rollout_id(self)
@@ -174,6 +178,9 @@ class ProjectResourceStatus(StatusModel, frozen=True, kw_only=True):
     awaiting: Annotated[tuple[PendingApproval, ...], doc("Lists what needs approval.")] = ()
     take_over: Annotated[str, doc("Records the last take-over request that was passed on.")] = ""
     reconciled: Annotated[str, doc("Records the last reconcile request that was handled.")] = ""
+    notifications: Annotated[
+        tuple[DestinationStatus, ...], doc("Reports on each destination of `notify`.")
+    ] = ()
 
 
 class ClusterRef(StatusModel, frozen=True, kw_only=True):
