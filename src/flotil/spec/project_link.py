@@ -23,6 +23,8 @@ class ProjectLink(Spec, frozen=True, kw_only=True):
     bundles: Annotated[dict[str, str], doc("Gives each of its bundles' spec.namespace.")] = {}
     render: Annotated[str, doc("Holds a keyed digest of what that commit renders to.")] = ""
     unrendered: Annotated[bool, doc("It did not render offline, so `render` is older.")] = False
+    inputs: Annotated[str, doc("Holds a keyed digest of what it reads from that commit.")] = ""
+    since: Annotated[str, doc("That has been the same since this earlier commit.")] = ""
     metadata: Annotated[str, doc("Holds a digest of the file's labels and annotations.")] = ""
     clusters: Annotated[
         dict[str, FleetCluster], doc("Gives the Fleet file's labels for each cluster.")

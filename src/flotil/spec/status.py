@@ -58,6 +58,8 @@ class SourceStatus(StatusModel, frozen=True, kw_only=True):
 
     source: Annotated[str, doc("Names the source.")]
     revision: Annotated[str, doc("Gives its commit, digest or version.")]
+    digest: Annotated[str, doc("Holds a keyed digest of the files that are read from it.")] = ""
+    since: Annotated[str, doc("Those files have been the same since this revision.")] = ""
 
 
 class ClusterCounts(StatusModel, frozen=True, kw_only=True):
