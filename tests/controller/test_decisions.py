@@ -14,9 +14,15 @@ from flotil.controller.bundle.resources import (
 )
 from flotil.controller.bundle.rollout import desired_targets, desired_targets_on_deletion
 from flotil.controller.connections import has_hubs_address
-from flotil.controller.drift.changes import MetadataChange, classify_change, digest_metadata
+from flotil.controller.drift.changes import (
+    MetadataChange,
+    MetadataDigest,
+    classify_change,
+    classify_first_observation,
+    digest_metadata,
+)
 from flotil.controller.drift.detector import RateLimiter
-from flotil.controller.drift.watcher import WatchScope, resource_of, scopes_for
+from flotil.controller.drift.watcher import WatchScope, scopes_for
 from flotil.controller.runtime.client import FINALIZER, to_json
 from flotil.controller.runtime.conditions import (
     ReconcileState,
@@ -361,19 +367,41 @@ def test_a_change_is_classified_from_metadata_alone(change, expected):
 
 
 def test_watches_are_few_and_as_narrow_as_is_allowed():
-    def entries(*places):
-        return [
-            InventoryEntry(ref=ObjectRef("", "Pod", *p), version="v1", plural="pods")
-            for p in places
-        ]
+    def scopes(*places, forbidden=()):
+        namespaces = {}
+        for place in places:
+            namespaces.setdefault(place[0], []).append(ObjectRef("", "Pod", *place))
+        return sorted(scopes_for(namespaces, forbidden))
 
-    def scopes(listed, forbidden=()):
-        return sorted(scope[1:] for scope in scopes_for(listed, forbidden))
+    assert scopes("ax", "ay", "bx") == [("a", ""), ("b", "x")]
+    assert scopes("ax", "bx", "cx") == [("", "")]
+    assert len(scopes("ax", "bx", "cx", forbidden={WatchScope()})) == 3
 
-    spread = entries("ax", "bx", "cx")
-    assert scopes(entries("ax", "ay", "bx")) == [("a", ""), ("b", "x")]
-    assert scopes(spread) == [("", "")]
-    assert len(scopes(spread, {WatchScope(resource_of(spread[0]))})) == 3
+
+@pytest.mark.parametrize(
+    ("recorded", "live", "expected"),
+    [
+        ({}, {"version": 5}, None),
+        ({}, None, MetadataChange.EDITED),
+        ({"outcome": "started"}, None, None),
+        ({}, {"edited": 5}, MetadataChange.STATUS),
+        ({}, {}, MetadataChange.UNVERIFIED),
+        ({"resource_version": "", "generation": 0}, {}, MetadataChange.UNVERIFIED),
+        ({}, {"generation": 2}, MetadataChange.TOUCHED),
+        ({}, {"has_other_writers": True}, MetadataChange.TOUCHED),
+        ({"generation": 0}, {"generation": 0}, MetadataChange.TOUCHED),
+    ],
+)
+def test_what_happened_before_a_watch_is_judged_from_the_inventory(recorded, live, expected):
+    fields = {"resource_version": "5", "generation": 1} | recorded
+    entry = InventoryEntry(
+        ref=ObjectRef("", "Pod", "a", "x"), version="v1", plural="pods", **fields
+    )
+    digest = MetadataDigest(9, ours=0, rest=0, generation=1, has_other_writers=False, edited=9)
+    assert (
+        classify_first_observation(entry, live if live is None else digest._replace(**live))
+        is expected
+    )
 
 
 def test_the_rate_limiter_slows_down_and_resets_after_a_quiet_period():

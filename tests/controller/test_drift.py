@@ -33,7 +33,7 @@ async def test_each_sort_of_edit_is_repaired_through_watches_that_bundles_share(
             return live and check(live)
 
         [connection] = manager._hub.connections._open
-        assert sorted(scope.resource.kind for scope in connection.drift_watcher._watches) == [
+        assert sorted(resource.kind for resource, _ in connection.drift_watcher.watches) == [
             "ClusterRole", "ConfigMap", "Deployment", "Service",
         ]  # fmt: skip
         for name in ("settings", "common", "blog"):

@@ -10,8 +10,8 @@ import pytest
 
 from flotil.controller.bundle.resources import BUNDLES
 from flotil.controller.runtime import controller
+from flotil.controller.runtime.queue import PriorityQueue
 from flotil.controller.settings import Timing
-from flotil.fleet import WorkQueue
 from flotil.kube import CONFIG_MAPS, Client
 from tests.controller.world import BRISK, HostedApp, settings
 from tests.support.harness import eventually
@@ -75,7 +75,7 @@ async def test_a_slow_run_keeps_its_worker_while_it_writes(monkeypatch, ending):
         asked.append(key)
         return -math.inf if ending == "it falls silent" and len(asked) > 3 else time.monotonic()
 
-    async with WorkQueue(1, slow_after=None) as queue:
+    async with PriorityQueue(1) as queue:
         runs = controller.Controller(
             queue, "test", reconcile, Timing().retry_delay, written_at=written_at
         )

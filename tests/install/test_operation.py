@@ -25,7 +25,7 @@ def samples(page):
 
 async def test_probes_and_metrics_are_served():
     metrics, why = Metrics(), ["no Lease"]
-    metrics.queue_depth.set_function(lambda: 7)
+    metrics.replicas.set_function(lambda: 7)
     async with (
         serve("127.0.0.1:0", lambda: why[0], metrics) as address,
         aiohttp.ClientSession(f"http://{address}") as session,
@@ -39,7 +39,7 @@ async def test_probes_and_metrics_are_served():
         assert await get("/readyz") == (503, b"no Lease\n")
         why[0] = None
         assert await get("/readyz") == (200, b"ok\n")
-        assert samples((await get("/metrics"))[1])["queue_depth",] == 7
+        assert samples((await get("/metrics"))[1])["replicas",] == 7
         with pytest.raises(InputError, match=f"cannot listen on {address}: .*in use"):
             await serve(address, lambda: None, metrics).__aenter__()
 
@@ -69,6 +69,8 @@ def test_series_go_with_their_subject():
         ("rollout_held", "ns", "shop"): 0,
         ("rollout_state", "Ready", "ns", "shop"): 1,
         ("rollout_clusters", "ns", "ready", "shop"): 2,
+        ("rollout_held", "ns", "shop"): 0,
+        ("rollout_stalled", "ns", "shop"): 0,
     }
     page = (Path(__file__).parents[2] / "docs/guides/install-controller.md").read_text("utf-8")
     assert all(f"`{m.name}" in page for m in metrics.registry.collect() if "flotil" in m.name)

@@ -114,6 +114,11 @@ class MemberConnections:
                 found[name] = error
         return found
 
+    def retry_watches(self, member: ClusterId) -> None:
+        for connection in self._open:
+            if connection.member == member:
+                connection.drift_watcher.retry_now()
+
     async def aclose(self) -> None:
         for connection in list(self._open):
             self._close(connection)

@@ -1,6 +1,7 @@
 """The clients, caches and work queues that the reconcilers of one replica share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from flotil.controller.approvals import ApprovalCache
@@ -11,14 +12,14 @@ from flotil.controller.install.installation import Installation
 from flotil.controller.project.commits import CommitCache
 from flotil.controller.project.resources import PROJECTS, ProjectResource
 from flotil.controller.registry import RegistryWatcher
-from flotil.controller.runtime.client import CachedClient
+from flotil.controller.runtime.client import CachedClient, ObjectMeta
 from flotil.controller.runtime.controller import Controller, K, ReconcileFunc
 from flotil.controller.runtime.informer import ObjectKey
 from flotil.controller.runtime.metrics import Metrics
+from flotil.controller.runtime.queue import PriorityQueue
 from flotil.controller.runtime.references import ReferenceIndex
-from flotil.controller.runtime.sharding import Sharding
+from flotil.controller.runtime.sharding_thread import ShardingThread
 from flotil.controller.settings import Settings
-from flotil.fleet.queue import WorkQueue
 from flotil.fleet.registry.member import ClusterId, Member
 from flotil.kube import Client, Config
 from flotil.sources.model import SourceAccess
@@ -35,9 +36,8 @@ class HubContext:
         self.references = ReferenceIndex(client)
         self.registry = RegistryWatcher(client, config, settings, self.references)
         self.connections = MemberConnections(self.registry, config, identity, settings)
-        # Leases have their own client, so that a renewal never waits behind status writes.
-        self.lease_client = Client(config, timeouts=settings.timing.hub)
-        self.sharding = Sharding(self.lease_client, settings.namespace, settings.timing.leases)
+        timing = settings.timing
+        self.sharding = ShardingThread(config, timing.hub, settings.namespace, timing.leases)
         self.cache = BundleCache(client, self.installation.digest)
         self.projects = CachedClient(client, PROJECTS, ProjectResource.of)
         separate = settings.separate_approvers
@@ -45,15 +45,16 @@ class HubContext:
         self.commits = CommitCache(self.access, self.references)
         self.artifacts = ArtifactCache(self.access, self.references, self.registry, self.commits)
         # The leader has its own queue, so that its work never waits behind runs on members.
-        # The Controllers, and not the queues, decide when a slow reconcile releases its worker.
-        self.hub_queue = WorkQueue(settings.workers, slow_after=None)
-        self.member_queue = WorkQueue(settings.workers, slow_after=None)
+        self.hub_queue = PriorityQueue(settings.workers, partial(metrics.queue_waited, "hub"))
+        self.member_queue = PriorityQueue(settings.workers, partial(metrics.queue_waited, "member"))
         self.started = False
         """Whether every cache has synced, and the shutdown has not begun."""
         self.controllers: list[Controller[Any]] = []
+        self.on_push: list[Callable[[ObjectMeta], object]] = []
+        """The pollers' callbacks, for a Bundle or Project whose source is known to have changed."""
 
     def new_controller(
-        self, queue: WorkQueue, name: str, reconcile: ReconcileFunc[K], **options: Any
+        self, queue: PriorityQueue, name: str, reconcile: ReconcileFunc[K], **options: Any
     ) -> Controller[K]:
         controller = Controller(queue, name, reconcile, self.settings.timing.retry_delay, **options)
         self.controllers.append(controller)

@@ -10,6 +10,7 @@ import gc
 import logging
 import resource
 import signal
+import sys
 from typing import Any, NoReturn
 
 from flotil.controller.approval_reconciler import ApprovalReconciler
@@ -75,7 +76,6 @@ class Manager:
         config, settings, enter = self._config, self._settings, stack.enter_async_context
         client = await enter(Client(config, timeouts=settings.timing.hub, max_depth=_JSON_DEPTH))
         hub = HubContext(config, settings, client, await hub_identity(client), self.metrics)
-        await enter(hub.lease_client)
         await hub.installation.open()
         targets, clusterdefs = TargetReconciler(hub), ClusterDefReconciler(hub)
         projects, bundles = ProjectReconciler(hub), BundleReconciler(hub)
@@ -86,7 +86,9 @@ class Manager:
             informer.on_sync.append(self._resync)
         hub.registry.on_sync.append(self._resync)
         hub.sharding.on_change.append(self._resync)
-        self.metrics.queue_depth.set_function(lambda: hub.hub_queue.depth + hub.member_queue.depth)
+        self.metrics.follow_queue("hub", hub.hub_queue)
+        self.metrics.follow_queue("member", hub.member_queue)
+        self.metrics.follow_lease_losses(lambda: hub.sharding.losses)
         self.metrics.leader.set_function(lambda: hub.sharding.is_leader)
         self.metrics.replicas.set_function(lambda: len(hub.sharding.replicas))
 
@@ -94,7 +96,7 @@ class Manager:
         stack.push_async_callback(hub.connections.aclose)
         stack.push_async_callback(hub.artifacts.aclose)
         stack.push_async_callback(projects.aclose)
-        stack.callback(targets.close)
+        stack.push_async_callback(targets.aclose)
         stack.push_async_callback(clusterdefs.watcher.aclose)
         await enter(hub.hub_queue)
         await enter(hub.member_queue)
@@ -148,3 +150,5 @@ def _tune_for_many_watches() -> None:
     # buffer also grows to the largest read, and never shrinks.
     asyncio.sslproto.SSLProtocol.max_size = _READ_BYTES
     gc.set_threshold(10_000)
+    # Parsing and rendering run in threads, which must soon give way to the loop and the Leases.
+    sys.setswitchinterval(0.001)

@@ -27,6 +27,8 @@ class Timing:
     """How long an object must stay unedited before its repairs are no longer rate-limited."""
     source_wait: float = 20.0
     """How long a repair waits for a source that does not answer, if the manifests are stored."""
+    settle: float = 1.0
+    """How long a state must last before a notification tells of it."""
     leases: sharding.LeaseTiming = field(default_factory=sharding.LeaseTiming)
     hub: Timeouts = field(default_factory=lambda: Timeouts(outage=10))
     # A thousand members have thousands of watches, so those are renewed rarely. Idle connections
@@ -46,6 +48,8 @@ class Settings:
     namespace: str
     """The namespace in which the replicas keep their Leases."""
     listen: str | None = None
+    webhook_listen: str | None = None
+    dashboard_url: str | None = None
     shared_namespaces: frozenset[str] = frozenset()
     hosts: tuple[str, ...] = ()
     default_service_account: str | None = None
@@ -66,6 +70,12 @@ class Settings:
         account = self.default_service_account
         if account is not None and not re.fullmatch("[a-z0-9]([-.a-z0-9]*[a-z0-9])?", account):
             raise InputError(f"{account!r} is not the name of a ServiceAccount")
+        url = self.dashboard_url
+        if url is not None and not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", url):
+            raise InputError(
+                "--dashboard-url is not an http or https URL",
+                remedy="Write it like https://flotil.example.com, with no login or query.",
+            )
         if not all(re.fullmatch(r"(\*\.)?[-.:\w\[\]]+", host) for host in self.hosts):
             raise InputError(
                 "a value of --allow-host is not a host",

@@ -76,6 +76,10 @@ class Client:
         """The time of the last successful write or dry run, on the monotonic clock."""
         return self._transport.written_at
 
+    async def probe(self) -> None:
+        """Raise UnreachableError unless the server answers one request, which is not repeated."""
+        await self._transport.probe()
+
     async def discover(self) -> Discovery:
         """Fetch the resources that the cluster serves now. Only a `ClientPool` caches them."""
         found = await self._discover()

@@ -3,6 +3,9 @@
 The lock is an annotation on the record's parent ConfigMap. As in client-go's leader election, no
 two clocks are compared. A waiter takes over a lock that it has seen unchanged for `EXPIRY` seconds,
 and a holder stops when it has failed to renew for `HOLD` seconds, which is shorter.
+
+A process knows when its own runs last tried to write their locks. So it need not observe a lock
+that one of them left behind during an outage, and takes it `EXPIRY` seconds after that attempt.
 """
 
 import asyncio
@@ -25,6 +28,10 @@ HOLD = 15.0
 RENEW = 3.0
 POLL = 0.5
 
+_MAX_REMEMBERED = 10_000
+_last_attempts: dict[str, float] = {}
+"""When this process last began a write of each lock that it has not freed, by the lock's ID."""
+
 
 class ObservedLock(NamedTuple):
     """A lock's value, and when this process first saw it, on the monotonic clock."""
@@ -40,6 +47,13 @@ def lock_holder(lock: str) -> str:
         return "an unknown run"
 
 
+def _is_left_behind(lock: str) -> bool:
+    try:
+        return time.monotonic() - _last_attempts[msgspec.json.decode(lock)["id"]] >= EXPIRY
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return False
+
+
 async def read_when_unlocked(
     store: RecordStore[RecordT], on_held: Callable[[str], None], earlier: ObservedLock | None = None
 ) -> RecordT:
@@ -47,7 +61,7 @@ async def read_when_unlocked(
     seen, since = None, 0.0
     while True:
         record = await store.read()
-        if record.lock is None:
+        if record.lock is None or _is_left_behind(record.lock):
             return record
         if record.lock != seen:
             seen = record.lock
@@ -80,6 +94,9 @@ class RecordLock(Generic[RecordT]):
     async def take(self, write: Callable[[RecordT, str], Awaitable[RecordT]]) -> None:
         """Take the lock with one write, which fails if the record changed after it was read."""
         started = time.monotonic(), time.time()
+        _last_attempts[self._id] = started[0]
+        if len(_last_attempts) > _MAX_REMEMBERED:
+            _last_attempts.pop(next(iter(_last_attempts)), None)
         self.stored = await write(self.stored, self._next_value())
         self._renewed_at, self._lost = started, False
 
@@ -94,6 +111,7 @@ class RecordLock(Generic[RecordT]):
             self._renewer.cancel()
         async with self._writing:
             await self._retry_while_ours(lambda: write(self.stored))
+        _last_attempts.pop(self._id, None)
 
     async def refresh(self) -> None:
         """Read the record again. A change to it is harmless as long as the lock is still ours."""

@@ -183,6 +183,17 @@ class Transport:
             refreshed = False
             await asyncio.sleep(delay)
 
+    async def probe(self) -> None:
+        sender = self._shared or self
+        credential = await sender._credentials.get()
+        try:
+            async with asyncio.timeout(self._timeouts.first_answer):
+                response, _ = await sender._send(_PROBE, credential)
+        except NETWORK_ERRORS as cause:
+            raise diagnose(cause, self._config, self._proxy)[1] from None
+        if response.status >= 500:  # A load balancer may answer for a server that is down.
+            raise self.not_kubernetes()
+
     async def _cluster_is_down(self) -> bool:
         """Tell a failing cluster from one failing path, such as that of an aggregated API."""
         credential = self._credentials.current

@@ -22,6 +22,13 @@ def controller(
     listen: Annotated[
         str | None, option("--listen ADDR", "Serve /healthz, /readyz and /metrics here.")
     ] = None,
+    webhook_listen: Annotated[
+        str | None, option("--webhook-listen ADDR", "Take Git push webhooks here.")
+    ] = None,
+    dashboard_url: Annotated[
+        str | None,
+        option("--dashboard-url URL", "Link notifications to the dashboard at this URL."),
+    ] = None,
     shared_namespace: Annotated[
         Values,
         option("--shared-namespace NAME", "Let every Bundle use the clusters here (repeatable)."),
@@ -30,7 +37,7 @@ def controller(
         Values,
         option(
             "--allow-host HOST",
-            "Allow sources and brokers at HOST, HOST:PORT or *.DOMAIN (repeatable).",
+            "Allow sources, brokers and notifications at HOST, HOST:PORT or *.DOMAIN (repeatable).",
         ),
     ] = None,
     default_service_account: Annotated[
@@ -69,6 +76,8 @@ def controller(
     settings = Settings(
         namespace=NAMESPACE if namespace is None else namespace,
         listen=listen,
+        webhook_listen=webhook_listen,
+        dashboard_url=dashboard_url,
         shared_namespaces=frozenset(shared_namespace or ()),
         hosts=tuple(allow_host or ()),
         default_service_account=default_service_account,

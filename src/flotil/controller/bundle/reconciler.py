@@ -43,6 +43,7 @@ from flotil.controller.runtime.conditions import (
     timestamp,
 )
 from flotil.controller.runtime.informer import ObjectKey
+from flotil.controller.runtime.queue import Priority
 from flotil.controller.target.dependencies import find_cycle
 from flotil.fleet.policy.selection import SelectionError, assign_stages, check_fleet
 from flotil.fleet.registry.member import ClusterId, Member
@@ -101,7 +102,8 @@ class BundleReconciler:
     def _restart(self, key: ObjectKey) -> None:
         """Reconcile now, even if that cancels a poll of a source that does not answer."""
         self._controller.forget(key)
-        self._enqueue(key)
+        if self._leading:
+            self._controller.enqueue(key, priority=Priority.REPAIR)
 
     def _project_changed(
         self, key: ObjectKey, old: ProjectResource | None, new: ProjectResource | None
@@ -406,8 +408,8 @@ class BundleReconciler:
         new = revisions.with_name(new, self._targets(bundle).values())
         if not result.awaits_poll:
             new = replace(new, reconciled=handled_reconcile(self._hub, bundle))
-        counts = asdict(new.clusters)
-        self._hub.metrics.rollout(*bundle.key, summary.reason, counts, held=bool(new.hold))
+        flags = {"held": bool(new.hold), "stalled": summary.state is STALLED}
+        self._hub.metrics.rollout(*bundle.key, summary.reason, asdict(new.clusters), **flags)
         if new == old:
             return
         await bundles.set_field(bundle.meta, "/status", new)

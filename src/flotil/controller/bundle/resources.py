@@ -55,7 +55,7 @@ HOLDER_PAUSED = "HolderPaused"
 # These fields do not affect the content, so they take effect at once and make no new revision.
 _CONTROLS = (
     *("interval", "timeout", "waitTimeout", "drift", "clusters", "rollout"),
-    "revisionHistoryLimit",
+    *("revisionHistoryLimit", "notify"),
 )
 _SAFEGUARDS = ("suspend", "serviceAccountName", "deletionPolicy")
 _FOR_REMOVAL = ("namespace", "deleteData", "noHooks")

@@ -12,7 +12,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from flotil.controller.drift.changes import MetadataChange, is_newer
-from flotil.engine import Entries, InventoryEntry, assess_object
+from flotil.controller.runtime.queue import Priority
+from flotil.engine import Entries, Inventory, InventoryEntry, assess_object
 from flotil.errors import ClusterError
 from flotil.kube import Client, Resource
 from flotil.manifests import ObjectRef
@@ -63,7 +64,10 @@ class DriftDetector:
     """Calls `enqueue` to request a run after a delay, or `restart` to replace the current run."""
 
     def __init__(
-        self, enqueue: Callable[[float], object], restart: Callable[[], object], quiet: float
+        self,
+        enqueue: Callable[[float, Priority], object],
+        restart: Callable[[], object],
+        quiet: float,
     ) -> None:
         self.entries: Entries = {}
         self.client: Client | None = None
@@ -81,6 +85,15 @@ class DriftDetector:
         self._unprobed: set[ObjectRef] = set()
         self._probing: asyncio.Task[None] | None = None
         self._restart_timer: asyncio.TimerHandle | None = None
+
+    def follow(self, client: Client, inventory: Inventory, *, healthy: bool) -> None:
+        """Take the objects to watch from an inventory. Subscribe to a DriftWatcher afterwards."""
+        self.client, self.healthy = client, healthy
+        self.entries = {
+            ref: entry
+            for ref, entry in inventory.entries.items()
+            if entry.uid and not (entry.undeclared or entry.hook)
+        }
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -106,9 +119,12 @@ class DriftDetector:
             if change is MetadataChange.EDITED and self._restart_timer is None:
                 self._start_restart_timer()
         elif change is MetadataChange.EDITED:
-            self._enqueue(max(self._earliest(ref) - time.monotonic(), 0))
+            self._enqueue(max(self._earliest(ref) - time.monotonic(), 0), Priority.REPAIR)
         elif change is MetadataChange.TOUCHED:
-            self.check_soon(self._earliest(ref))
+            priority = Priority.CHANGE if self._checks.is_limited else Priority.REPAIR
+            self.check_soon(self._earliest(ref), priority)
+        elif change is MetadataChange.UNVERIFIED:
+            self.check_soon(self._earliest(ref), Priority.ROUTINE)
         elif has_readiness(*ref.group_kind):
             self._unprobed.add(ref)
             if self._probing is None or self._probing.done():
@@ -131,9 +147,9 @@ class DriftDetector:
         if self._probing:
             self._probing.cancel()
 
-    def check_soon(self, earliest: float = 0) -> None:
+    def check_soon(self, earliest: float = 0, priority: Priority = Priority.CHANGE) -> None:
         self._touched = True
-        self._enqueue(max(max(earliest, self._checks.next_at) - time.monotonic(), 0))
+        self._enqueue(max(max(earliest, self._checks.next_at) - time.monotonic(), 0), priority)
 
     def _earliest(self, ref: ObjectRef) -> float:
         return self._repairs[ref].next_at if ref in self._repairs else 0

@@ -1,20 +1,23 @@
 """Watch the metadata of the objects that bundles have on one member.
 
-Each watch holds a connection, so bundles share as few watches as possible. Nothing is stored about
-an object that no bundle declares.
+Each watch holds a connection and begins with a listing, so bundles share as few as possible, and
+one that joins a watch does not restart it. Nothing is stored about an object that flotil has not
+written.
 """
 
 import asyncio
+import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Coroutine, Mapping
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flotil.controller.drift import changes
+from flotil.controller.drift.changes import MetadataDigest
 from flotil.controller.drift.detector import DriftDetector, resource_of
 from flotil.controller.settings import Timing
-from flotil.engine import InventoryEntry
 from flotil.errors import ClusterError
 from flotil.kube import ApiError, Client, Listing, Reflector, Resource, WatchEvent, name_selector
 from flotil.manifests import Json, ObjectRef
@@ -22,83 +25,201 @@ from flotil.manifests import Json, ObjectRef
 _log = logging.getLogger(__name__)
 
 _MAX_NAMESPACED_WATCHES = 2
+_MAX_UNCLAIMED = 4096
+# An object that a watch has not reported by then is read. Many such objects are listed instead.
+_EVENT_WAIT = 0.5
+_MAX_READS = 32
 
 
 class WatchScope(NamedTuple):
-    """What one watch covers. An empty namespace or name matches all."""
+    """What one watch of a kind covers. An empty namespace or name matches all."""
 
-    resource: Resource
     namespace: str = ""
     name: str = ""
 
 
 def scopes_for(
-    entries: Iterable[InventoryEntry], forbidden: Collection[WatchScope] = ()
-) -> dict[WatchScope, frozenset[ObjectRef]]:
-    """Return the narrowest watches that cover these objects, with the objects of each."""
-    kinds: dict[Resource, dict[str, set[ObjectRef]]] = defaultdict(lambda: defaultdict(set))
-    for entry in entries:
-        kinds[resource_of(entry)][entry.ref.namespace].add(entry.ref)
-    scopes = {}
-    for resource, namespaces in kinds.items():
-        if len(namespaces) > _MAX_NAMESPACED_WATCHES and WatchScope(resource) not in forbidden:
-            scopes[WatchScope(resource)] = frozenset().union(*namespaces.values())
-            continue
-        for namespace, refs in namespaces.items():
-            name = next(iter(refs)).name if len(refs) == 1 else ""
-            scopes[WatchScope(resource, namespace, name)] = frozenset(refs)
-    return scopes
+    namespaces: Mapping[str, Collection[ObjectRef]], forbidden: Collection[WatchScope] = ()
+) -> set[WatchScope]:
+    """Return the narrowest watches that cover these objects of one kind."""
+    if len(namespaces) > _MAX_NAMESPACED_WATCHES and WatchScope() not in forbidden:
+        return {WatchScope()}
+    return {
+        WatchScope(namespace, next(iter(refs)).name if len(refs) == 1 else "")
+        for namespace, refs in namespaces.items()
+    }
 
 
 class DriftWatcher:
     def __init__(self, client: Client, timing: Timing) -> None:
-        self._client, self._timing = client, timing
-        self._subscribers: set[DriftDetector] = set()
-        self._watches: dict[WatchScope, tuple[frozenset[ObjectRef], asyncio.Task[None]]] = {}
+        self.client, self.timing = client, timing
+        self._kinds: dict[Resource, _KindWatcher] = {}
+        self._subscribed: dict[DriftDetector, dict[ObjectRef, _KindWatcher]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._digests: dict[ObjectRef, changes.MetadataDigest | None] = {}
-        self._forbidden: set[WatchScope] = set()
-        self._broken: set[WatchScope] = set()
 
-    def subscribe(self, subscriber: DriftDetector) -> None:
-        """Watch the subscriber's entries. Call this again whenever they change."""
-        self._subscribers.add(subscriber)
-        self._sync_watches()
+    @property
+    def watches(self) -> list[tuple[Resource, WatchScope]]:
+        return [(resource, each) for resource, kind in self._kinds.items() for each in kind.watches]
+
+    def subscribe(self, *subscribers: DriftDetector) -> None:
+        """Watch the subscribers' entries. Call this again whenever they change."""
+        changed: set[_KindWatcher] = set()
+        for subscriber in subscribers:
+            entries = subscriber.entries.items()
+            wanted = {ref: self._kind(resource_of(entry)) for ref, entry in entries}
+            changed |= self._replace(subscriber, wanted)
+        self._sync(changed)
 
     def unsubscribe(self, subscriber: DriftDetector) -> None:
-        if subscriber in self._subscribers:
-            self._subscribers.remove(subscriber)
-            self._sync_watches()
+        self._sync(self._replace(subscriber, {}))
+
+    def retry_now(self) -> None:
+        """End the back-off of the broken watches, because the member answers again."""
+        for kind in self._kinds.values():
+            for scope, watch in kind.watches.items():
+                if watch.is_broken:
+                    kind.relist(scope)
 
     async def aclose(self) -> None:
-        self._subscribers.clear()
-        self._sync_watches()
+        self._subscribed, self._kinds = {}, {}
+        for task in self._tasks:
+            task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    def _sync_watches(self) -> None:
-        entries = (entry for each in self._subscribers for entry in each.entries.values())
-        wanted = scopes_for(entries, self._forbidden)
-        for scope, (refs, task) in list(self._watches.items()):
-            # A watch that gains an object is restarted, to learn its state from the listing.
-            if scope not in wanted or not wanted[scope] <= refs:
-                task.cancel()
-                del self._watches[scope]
-                self._broken.discard(scope)
-        for scope, refs in wanted.items():
-            if scope in self._watches:
-                task = self._watches[scope][1]
-            else:
-                task = asyncio.create_task(self._watch(scope))
-                self._tasks.add(task)
-                task.add_done_callback(self._tasks.discard)
-            self._watches[scope] = refs, task
-        for ref in self._digests.keys() - frozenset().union(*wanted.values()):
-            del self._digests[ref]
+    def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _kind(self, resource: Resource) -> "_KindWatcher":
+        if resource not in self._kinds:
+            self._kinds[resource] = _KindWatcher(self, resource)
+        return self._kinds[resource]
+
+    def _replace(
+        self, subscriber: DriftDetector, wanted: dict[ObjectRef, "_KindWatcher"]
+    ) -> set["_KindWatcher"]:
+        old = self._subscribed.pop(subscriber, {})
+        if wanted:
+            self._subscribed[subscriber] = wanted
+        lost, gained = old.items() - wanted.items(), wanted.items() - old.items()
+        for ref, kind in lost:
+            kind.remove(ref, subscriber)
+        for ref, kind in gained:
+            kind.add(ref, subscriber)
+        return {kind for _, kind in lost | gained}
+
+    def _sync(self, kinds: set["_KindWatcher"]) -> None:
+        for kind in kinds:
+            kind.sync_watches()
+            if not kind.watches:
+                del self._kinds[kind.resource]
+
+
+@dataclass(slots=True)
+class _WatchedObject:
+    subscribers: tuple[DriftDetector, ...] = ()
+    is_observed: bool = False
+    digest: MetadataDigest | None = None
+
+
+@dataclass(eq=False, slots=True)
+class _Watch:
+    task: asyncio.Task[None]
+    is_listed: bool = False
+    is_broken: bool = False
+    unclaimed: dict[ObjectRef, MetadataDigest] = field(default_factory=dict)
+    """The latest of flotil's objects that have no subscriber, such as those of a running apply."""
+
+
+class _KindWatcher:
+    """The watches of one kind, and what they have shown of each subscribed object."""
+
+    def __init__(self, owner: DriftWatcher, resource: Resource) -> None:
+        self.resource = resource
+        self.watches: dict[WatchScope, _Watch] = {}
+        self._owner = owner
+        self._objects: defaultdict[str, dict[ObjectRef, _WatchedObject]] = defaultdict(dict)
+        self._forbidden: set[WatchScope] = set()
+        self._added: list[tuple[ObjectRef, DriftDetector]] = []
+        self._unseen: set[ObjectRef] = set()
+        self._reading: asyncio.Task[None] | None = None
+
+    def add(self, ref: ObjectRef, subscriber: DriftDetector) -> None:
+        watched = self._objects[ref.namespace].setdefault(ref, _WatchedObject())
+        watched.subscribers += (subscriber,)
+        self._added.append((ref, subscriber))
+
+    def remove(self, ref: ObjectRef, subscriber: DriftDetector) -> None:
+        objects = self._objects[ref.namespace]
+        watched = objects[ref]
+        watched.subscribers = tuple(each for each in watched.subscribers if each is not subscriber)
+        if not watched.subscribers:
+            del objects[ref]
+        if not objects:
+            del self._objects[ref.namespace]
+
+    def sync_watches(self) -> None:
+        wanted = scopes_for(self._objects, self._forbidden)
+        for scope in self.watches.keys() - wanted:
+            self.watches.pop(scope).task.cancel()
+        for scope in wanted - self.watches.keys():
+            self.watches[scope] = _Watch(self._owner.spawn(self._watch(scope)))
+        added, self._added = self._added, []
+        for ref, subscriber in added:
+            self._catch_up(ref, subscriber)
+
+    def relist(self, scope: WatchScope) -> None:
+        watch = self.watches[scope]
+        watch.task.cancel()
+        watch.task, watch.is_listed = self._owner.spawn(self._watch(scope)), False
+
+    def _find(self, ref: ObjectRef) -> _WatchedObject | None:
+        return self._objects[ref.namespace].get(ref) if ref.namespace in self._objects else None
+
+    def _scope_of(self, ref: ObjectRef) -> WatchScope:
+        scopes = WatchScope(), WatchScope(ref.namespace), WatchScope(ref.namespace, ref.name)
+        return next(scope for scope in scopes if scope in self.watches)
+
+    def _catch_up(self, ref: ObjectRef, subscriber: DriftDetector) -> None:
+        """Tell a new subscriber what has happened to an object since its run."""
+        watched, watch = self._objects[ref.namespace][ref], self.watches[self._scope_of(ref)]
+        if not watch.is_listed:
+            watched.is_observed = False
+            return
+        if not watched.is_observed and (digest := watch.unclaimed.pop(ref, None)):
+            watched.is_observed, watched.digest = True, digest
+        if watched.is_observed and watched.digest:
+            _tell_first(subscriber, ref, watched.digest, watched.digest.version)
+            return
+        watched.is_observed = False
+        self._unseen.add(ref)
+        if self._reading is None or self._reading.done():
+            self._reading = self._owner.spawn(self._read_unseen())
+
+    def _is_unseen(self, ref: ObjectRef) -> bool:
+        return (watched := self._find(ref)) is not None and not watched.is_observed
+
+    async def _read_unseen(self) -> None:
+        """Learn the state of the objects that joined a running watch, if no event has shown it."""
+        while self._unseen:
+            refs, self._unseen = self._unseen, set()
+            await asyncio.sleep(_EVENT_WAIT)
+            refs = set(filter(self._is_unseen, refs))
+            with contextlib.suppress(ClusterError):
+                for ref in refs if len(refs) <= _MAX_READS else ():
+                    address = self.resource, ref.namespace, ref.name
+                    found = await self._owner.client.get(*address, metadata_only=True)
+                    if self._is_unseen(ref):
+                        meta = found["metadata"] if found else None
+                        self._observe(ref, meta, meta["resourceVersion"] if meta else None)
+            for scope in set(map(self._scope_of, filter(self._is_unseen, refs))):
+                self.relist(scope)
 
     async def _watch(self, scope: WatchScope) -> None:
         await Reflector(
-            self._client,
-            scope.resource,
+            self._owner.client,
+            self.resource,
             scope.namespace,
             on_list=partial(self._listed, scope),
             on_event=partial(self._handle_event, scope),
@@ -109,51 +230,79 @@ class DriftWatcher:
 
     def _handle_event(self, scope: WatchScope, event: WatchEvent) -> None:
         meta = event.object["metadata"]
-        live = None if event.type == "DELETED" else meta
-        self._observe(scope, _ref(scope, meta), live, meta["resourceVersion"])
+        ref, live = self._ref(meta), None if event.type == "DELETED" else meta
+        if self._find(ref):
+            self._observe(ref, live, meta["resourceVersion"])
+        else:
+            self._keep_unclaimed(self.watches[scope], ref, live)
 
     def _listed(self, scope: WatchScope, listing: Listing) -> None:
-        found = {_ref(scope, item["metadata"]): item["metadata"] for item in listing.items}
-        for ref in self._watches[scope][0]:
-            meta = found.get(ref)
-            self._observe(scope, ref, meta, (meta or {}).get("resourceVersion", listing[1]))
-        if scope in self._broken:
-            self._broken.remove(scope)
+        watch = self.watches[scope]
+        watch.is_listed, watch.unclaimed = True, {}
+        found = {self._ref(item["metadata"]): item["metadata"] for item in listing.items}
+        for ref in self._covered_by(scope):
+            meta = found.pop(ref, None)
+            self._observe(ref, meta, meta["resourceVersion"] if meta else listing.resource_version)
+        for ref, meta in found.items():
+            if len(watch.unclaimed) < _MAX_UNCLAIMED:
+                self._keep_unclaimed(watch, ref, meta)
+        if watch.is_broken:
+            watch.is_broken = False
             self._notify_watch_changed(scope)
 
-    def _observe(self, scope: WatchScope, ref: ObjectRef, meta: Json | None, version: str) -> None:
-        if ref not in self._watches[scope][0]:
-            return
-        first, before = ref not in self._digests, self._digests.get(ref)
-        after = self._digests[ref] = None if meta is None else changes.digest_metadata(meta)
-        change = changes.classify_change(before, after, meta or {})
-        for subscriber in self._subscribers:
-            if entry := subscriber.entries.get(ref):
-                seen = changes.classify_first_observation(entry, meta) if first else change
-                if seen:
-                    subscriber.on_change(ref, seen, int(version))
+    def _keep_unclaimed(self, watch: _Watch, ref: ObjectRef, meta: Json | None) -> None:
+        before = watch.unclaimed.pop(ref, None)
+        if meta and changes.is_applied_by_flotil(meta):
+            watch.unclaimed[ref] = changes.digest_metadata(meta, before)
+            if len(watch.unclaimed) > _MAX_UNCLAIMED:
+                del watch.unclaimed[next(iter(watch.unclaimed))]
+
+    def _observe(self, ref: ObjectRef, meta: Json | None, version: str | None) -> None:
+        """Record an object's state. A `version` of None is for an absence that a read has found."""
+        watched, number = self._objects[ref.namespace][ref], int(version or changes.NEWEST)
+        first, before = not watched.is_observed, watched.digest
+        after = None if meta is None else changes.digest_metadata(meta, None if first else before)
+        watched.is_observed, watched.digest = True, after
+        for subscriber in watched.subscribers:
+            if first:
+                _tell_first(subscriber, ref, after, number)
+            elif change := changes.classify_change(before, after, meta or {}):
+                subscriber.on_change(ref, change, number)
 
     def _failed(self, scope: WatchScope, error: ClusterError, failures: int) -> float:
+        watch = self.watches[scope]
+        watch.is_listed = False
         if isinstance(error, ApiError) and error.status == 403:
             if scope not in self._forbidden:
                 self._forbidden.add(scope)
-                self._sync_watches()
-                if scope in self._watches:
+                self.sync_watches()
+                if scope in self.watches:
                     message = "drift in %s is noticed only at the interval: %s"
-                    where = {"cluster": self._client.name}
-                    _log.warning(message, scope.resource.plural, error, extra=where)
-        elif scope not in self._broken:
-            self._broken.add(scope)
+                    where = {"cluster": self._owner.client.name}
+                    _log.warning(message, self.resource.plural, error, extra=where)
+        elif not watch.is_broken:
+            watch.is_broken = True
             self._notify_watch_changed(scope)
-        return self._timing.retry_delay(failures)
+        return self._owner.timing.retry_delay(failures)
 
     def _notify_watch_changed(self, scope: WatchScope) -> None:
         """Ask for a check when a watch breaks or recovers, so that the status follows it."""
-        for subscriber in self._subscribers:
-            if not self._watches[scope][0].isdisjoint(subscriber.entries):
-                subscriber.check_soon()
+        objects = (self._objects[ref.namespace][ref] for ref in self._covered_by(scope))
+        for subscriber in {each for watched in objects for each in watched.subscribers}:
+            subscriber.check_soon()
+
+    def _covered_by(self, scope: WatchScope) -> list[ObjectRef]:
+        namespaces = [scope.namespace] if scope.namespace else self._objects
+        return [ref for namespace in namespaces for ref in self._objects[namespace]]
+
+    def _ref(self, meta: Json) -> ObjectRef:
+        resource = self.resource
+        return ObjectRef(resource.group, resource.kind, meta.get("namespace", ""), meta["name"])
 
 
-def _ref(scope: WatchScope, meta: Json) -> ObjectRef:
-    resource = scope.resource
-    return ObjectRef(resource.group, resource.kind, meta.get("namespace", ""), meta["name"])
+def _tell_first(
+    subscriber: DriftDetector, ref: ObjectRef, live: MetadataDigest | None, version: int
+) -> None:
+    entry = subscriber.entries.get(ref)
+    if entry and (change := changes.classify_first_observation(entry, live)):
+        subscriber.on_change(ref, change, version)

@@ -98,6 +98,7 @@ def declared_bundles(
         bundles={name: each.document.spec.namespace or "" for name, each in declared.items()},
         clusters=dict(additions.without_vars().entries),
         decryption=project.spec.decryption,
+        notify=next(iter(declared.values()))._project.value.spec.notify if declared else (),
     )
     found = []
     for name, each in declared.items():

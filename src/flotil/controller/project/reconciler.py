@@ -146,7 +146,8 @@ class ProjectReconciler:
             return None
         if _poll_inputs(latest) != _poll_inputs(project):
             return 0
-        return await self._sync(replace(project, meta=latest.meta), own, followed)
+        status = structs.replace(project.status, notifications=latest.status.notifications)
+        return await self._sync(replace(project, meta=latest.meta, status=status), own, followed)
 
     async def _suspend_clusters(self, project: ProjectResource) -> None:
         """Pass new suspensions on before the fetch, which may be slow."""

@@ -71,7 +71,11 @@ def _read(raw: Json) -> ProjectSpec:
 
 
 def _safety_fields(raw: Json) -> ProjectSpec:
-    """Suspend the project if its account or its policy is unclear."""
+    """Suspend the project if its account or its policy is unclear. It can still notify of that."""
+    spec = ProjectSpec(suspend=True)
     with contextlib.suppress(InputError):
-        return read_spec({k: raw[k] for k in _SAFEGUARDS if k in raw}, ProjectSpec, lambda _: None)
-    return ProjectSpec(suspend=True)
+        spec = read_spec({k: raw[k] for k in _SAFEGUARDS if k in raw}, ProjectSpec, lambda _: None)
+    with contextlib.suppress(InputError):
+        notify = read_spec({"notify": raw.get("notify") or []}, ProjectSpec, lambda _: None).notify
+        spec = structs.replace(spec, notify=notify)
+    return spec

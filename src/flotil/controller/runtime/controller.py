@@ -6,10 +6,11 @@ import math
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
+from flotil.controller.runtime.queue import Priority, PriorityQueue, QueueItem
 from flotil.errors import FlotilError
-from flotil.fleet.queue import WorkKey, WorkQueue
 from flotil.kube import ApiError, is_conflict
 
 K = TypeVar("K", bound=Hashable)
@@ -19,73 +20,93 @@ _log = logging.getLogger(__name__)
 _MIN_HOLD, _MAX_HOLD = 5.0, 20.0  # A slow reconcile keeps its worker for this many seconds.
 # This is shorter than the time between a lock's renewals, which are writes too.
 _IDLE_AFTER = 2.5
+# Reconciles that say they are waiting lose their worker at once, up to this many for each worker.
+_WAITING_PER_WORKER = 4
 
 
 class RequeueError(Exception):
     """Asks for a retry with back-off. The failure is already in the object's status."""
 
 
+def _namespace_of(key: object) -> str:
+    return getattr(key, "namespace", "")
+
+
 class Controller(Generic[K]):
     """Calls `reconcile`, which returns the seconds after which to requeue the key, or None.
 
-    Keys with the same `group_of`, such as those of one cluster, take turns with other groups.
-    `written_at` returns the monotonic time of the last write to a key's cluster.
+    A key's `namespace` is its tenant. Keys with the same `group_of`, such as those of one cluster,
+    take turns with other groups. `written_at` returns the monotonic time of the last write to a
+    key's cluster. `requeue_priority` is for the reconcile that follows a successful one.
     """
 
     def __init__(
         self,
-        queue: WorkQueue,
+        queue: PriorityQueue,
         feature: str,
         reconcile: ReconcileFunc[K],
         retry_delay: Callable[[int, bool], float],
-        group_of: Callable[[K], Hashable] = lambda key: key,
+        group_of: Callable[[K], Hashable] = _namespace_of,
         written_at: Callable[[K], float] = lambda _: -math.inf,
+        requeue_priority: Priority = Priority.CHANGE,
     ) -> None:
-        queue.register(feature)
         self._queue, self._feature, self._group_of = queue, feature, group_of
         self._reconcile, self._retry_delay, self._written_at = reconcile, retry_delay, written_at
-        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._requeue_priority = requeue_priority
+        self._timers: dict[K, tuple[asyncio.TimerHandle, Priority]] = {}
         self._failures: Counter[K] = Counter()
         self._closed = False
 
-    def enqueue(self, key: K, after: float = 0.0) -> None:
+    def enqueue(self, key: K, after: float = 0.0, priority: Priority = Priority.CHANGE) -> None:
         """Reconcile within `after` seconds, but never while the key is being reconciled."""
         if self._closed:
             return
         loop = asyncio.get_running_loop()
-        if timer := self._timers.get(key):
-            if timer.when() <= loop.time() + after:
+        when = loop.time() + after
+        if key in self._timers:
+            timer, earlier = self._timers[key]
+            priority = min(priority, earlier)
+            if timer.when() <= when:
+                self._timers[key] = timer, priority
                 return
             timer.cancel()
-        self._timers[key] = loop.call_later(after, self._submit, key)
+        self._timers[key] = loop.call_at(when, self._submit, key), priority
 
     def forget(self, key: K) -> None:
         """Cancel the key's running or queued reconcile, and reset its back-off."""
-        if timer := self._timers.pop(key, None):
-            timer.cancel()
+        if key in self._timers:
+            self._timers.pop(key)[0].cancel()
         self._failures.pop(key, None)
-        self._queue.forget(self._work_key(key), cancel=True)
+        self._queue.cancel((self._feature, key))
 
-    def restart(self, key: K) -> None:
+    def restart(self, key: K, priority: Priority = Priority.CHANGE) -> None:
         self.forget(key)
-        self.enqueue(key)
+        self.enqueue(key, priority=priority)
 
     def release_worker(self, key: K) -> None:
         """Let the key's running reconcile continue without occupying a worker."""
-        self._queue._free_worker(self._work_key(key))
+        self._queue.release_worker((self._feature, key))
+
+    def waiting(self, key: K) -> None:
+        """Note that the key's reconcile now waits for something, such as a workload's Pods."""
+        if self._queue.running < _WAITING_PER_WORKER * self._queue.limit.value:
+            self.release_worker(key)
 
     def close(self) -> None:
         """Start no more reconciles. Closing the queue cancels the running ones."""
         self._closed = True
-        for timer in self._timers.values():
+        for timer, _ in self._timers.values():
             timer.cancel()
 
-    def _work_key(self, key: K) -> WorkKey:
-        return WorkKey(self._group_of(key), str(key), self._feature)
-
     def _submit(self, key: K) -> None:
-        del self._timers[key]
-        self._queue.submit(self._work_key(key), lambda _: self._run(key))
+        item = QueueItem(
+            key=(self._feature, key),
+            run=partial(self._run, key),
+            tenant=_namespace_of(key),
+            group=self._group_of(key),
+            priority=self._timers.pop(key)[1],
+        )
+        self._queue.submit(item)
 
     async def _release_worker_when_idle(self, key: K) -> None:
         """Release the worker of a slow reconcile that writes nothing, since it is only waiting.
@@ -100,11 +121,13 @@ class Controller(Generic[K]):
 
     async def _run(self, key: K) -> None:
         releasing = asyncio.create_task(self._release_worker_when_idle(key))
+        priority = self._requeue_priority
         try:
             requeue_after = await self._reconcile(key)
             self._failures.pop(key, None)
         except Exception as error:
             self._failures[key] += 1
+            priority = Priority.CHANGE
             conflict = isinstance(error, ApiError) and is_conflict(error)
             requeue_after = self._retry_delay(self._failures[key], conflict)
             if not isinstance(error, FlotilError | RequeueError):
@@ -114,4 +137,4 @@ class Controller(Generic[K]):
         finally:
             releasing.cancel()
         if requeue_after is not None:
-            self.enqueue(key, requeue_after)
+            self.enqueue(key, requeue_after, priority)

@@ -5,6 +5,9 @@ or leaves moves only its own share. Clocks are never compared: a Lease has expir
 has seen it unchanged for its whole duration. Its holder stops acting well before that, counting
 from just before it sent its last renewal.
 
+A lone replica whose renewals are slow, as when it is short of CPU, states a longer duration in its
+Leases. Observers go by the stated duration, so it may then act for longer too.
+
 While a replica joins, it and a key's previous owner may both claim the key for a moment. The
 inventory's lock keeps their writes apart.
 """
@@ -18,7 +21,7 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -35,6 +38,10 @@ LABEL = "flotil.dev/lease"
 _MANAGER = "flotil-controller"
 _SHUTDOWN_STEP = 3.0
 """The seconds for each of the two steps of leaving. A Lease that is left behind expires."""
+_OVERDUE = 0.8  # Of the time between renewals, since two listings are a little less far apart.
+_MAX_STRETCH = 4
+"""How many times the usual duration a lone replica may state."""
+_SLOWNESS_HALF_LIFE = 60.0
 
 _log = logging.getLogger(__name__)
 
@@ -55,7 +62,9 @@ class LeaseTiming:
         return self.lease * 2 / 3
 
 
-def owner_of(key: str, replicas: Iterable[str]) -> str:
+def owner_of(key: str, replicas: Collection[str]) -> str:
+    if len(replicas) == 1:
+        return next(iter(replicas))
     return max(replicas, key=lambda replica: hashlib.sha256(f"{replica} {key}".encode()).digest())
 
 
@@ -84,9 +93,15 @@ class Sharding:
     """Use it with `async with`. Stop all work before leaving, which hands over at once."""
 
     def __init__(
-        self, client: Client, namespace: str, timing: LeaseTiming, identity: str | None = None
+        self,
+        client: Client,
+        namespace: str,
+        timing: LeaseTiming,
+        identity: str | None = None,
+        is_alive: Callable[[], bool] = lambda: True,
     ) -> None:
-        self.identity = identity or _new_identity()
+        """No Lease is renewed while `is_alive` returns False."""
+        self.identity = identity or new_identity()
         self.on_change: list[Callable[[], object]] = []
         """These handlers are called whenever `owns` or `is_leader` may have changed."""
         self.on_overdue: list[Callable[[], object]] = []
@@ -101,6 +116,10 @@ class Sharding:
         self._timers: list[asyncio.TimerHandle] = []
         self._renew_now = asyncio.Event()
         self._leaving = False
+        self._is_alive = is_alive
+        self._stated = timing
+        self._slowest = 0.0, time.monotonic()
+        """The longest recent delay of a renewal, and when it was measured."""
 
     @property
     def replicas(self) -> frozenset[str]:
@@ -150,18 +169,37 @@ class Sharding:
         await self._release()
 
     async def _keep_renewing(self) -> None:
+        loop = asyncio.get_running_loop()
+        due = loop.time() + self._timing.renew
         while not self._leaving:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._timing.renew):
+                async with asyncio.timeout_at(due):
                     await self._renew_now.wait()
             self._renew_now.clear()
+            started = loop.time()
+            wanted, due = min(due, started), started + self._timing.renew
             try:
-                if not self._leaving:
+                if not self._leaving and self._is_alive():
+                    self._choose_duration(started - wanted)
                     await self._renew()
+                    self._choose_duration(loop.time() - wanted)
             except (FlotilError, TimeoutError) as error:
                 _warn(error)
+                if isinstance(error, TimeoutError):
+                    self._choose_duration(loop.time() - wanted)
+                due = loop.time() + self._timing.renew / 3
             except Exception:
                 _log.exception("unexpected error while renewing the Leases")
+            due = max(due, loop.time())
+
+    def _choose_duration(self, delay: float) -> None:
+        """Choose the duration to state next, given how late a renewal began or ended."""
+        (slowest, then), now = self._slowest, time.monotonic()
+        slowest = max(slowest * 0.5 ** ((now - then) / _SLOWNESS_HALF_LIFE), delay)
+        self._slowest = slowest, now
+        stretch = min(1 + int(2 * slowest / self._timing.renew), _MAX_STRETCH)
+        is_alone = self._replicas <= {self.identity}
+        self._stated = LeaseTiming(self._timing.lease * (stretch if is_alone else 1))
 
     async def _keep_watching(self) -> None:
         """Renew early when a Lease is created or deleted. Only a renewal changes ownership."""
@@ -179,9 +217,12 @@ class Sharding:
 
     async def _renew(self) -> None:
         client, namespace = self._client, self._namespace
-        until = time.monotonic() + self._timing.renew_deadline
+        until = time.monotonic() + self._stated.renew_deadline
+        # A shorter duration counts as soon as it is written, even if the reply is lost.
+        member, leader_until = min(self._member_until, until), min(self._leader_until, until)
+        self._set_deadlines(member=member, leader=leader_until)
         # The timeout leaves time for another attempt after one stalled connection.
-        async with asyncio.timeout(max(self._timing.lease / 4, 2)):
+        async with asyncio.timeout(max(self._stated.lease / 4, 2)):
             own = self._lease(self._name, "replica")
             await client.apply(LEASES, namespace, self._name, own, manager=_MANAGER)
             asked = time.monotonic()
@@ -196,7 +237,7 @@ class Sharding:
             self._set_deadlines(member=until, leader=self._leader_until)
             leads = await self._acquire_or_renew_leader(leader)
             self._set_deadlines(member=until, leader=until if leads else -math.inf)
-        stale = self._observer.unchanged_since(asked - self._timing.renew)
+        stale = self._observer.unchanged_since(asked - _OVERDUE * self._timing.renew)
         before = self._overdue
         self._overdue = frozenset(_holder(leases[name]) for name in stale & leases.keys())
         if self._overdue - before:
@@ -252,7 +293,7 @@ class Sharding:
             "metadata": {"name": name, "labels": {LABEL: role}},
             "spec": {
                 "holderIdentity": self.identity,
-                "leaseDurationSeconds": math.ceil(self._timing.lease),
+                "leaseDurationSeconds": math.ceil(self._stated.lease),
                 # This only makes each renewal a change. No replica reads it as a time.
                 "renewTime": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
             },
@@ -289,7 +330,7 @@ def _warn(error: Exception) -> None:
     _log.warning("cannot renew the Leases: %s", why)
 
 
-def _new_identity() -> str:
+def new_identity() -> str:
     """Make the Pod's name unique, so that a restarted container is a new replica."""
     host = "-".join(re.findall("[a-z0-9]+", socket.gethostname().lower()[:63]))
     return f"{host or 'host'}-{secrets.token_hex(4)}"

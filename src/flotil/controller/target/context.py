@@ -92,6 +92,12 @@ class TargetState:
     """The digests of a content and of stored manifests that were found to differ."""
     disturbed: bool = False
     """Whether the cluster has been changed or unready since its status last said Ready."""
+    is_dropped: bool = False
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether the target is still this replica's, and no reconcile of it has begun."""
+        return not (self.is_dropped or self.busy or self.reported is not None)
 
     def disconnect(self) -> None:
         self.drift.close()
@@ -115,6 +121,8 @@ class TargetContext:
     member: Member
     writer: TargetStatusWriter
     lock_seen: ObservedLock | None
+    on_waiting: Callable[[], object] = lambda: None
+    """To be called when a run begins to wait, so that its worker can serve another."""
 
     @property
     def driver(self) -> Driver:

@@ -198,7 +198,10 @@ class TargetDeployer:
             approval = revisions.mass_delete_token(ctx.target.meta.uid, proposal)
 
         def on_event(event: Event) -> None:
+            had_waited = progress.waited
             progress.on_event(event)
+            if progress.waited and not had_waited:
+                ctx.on_waiting()
             drift.planned = progress.planned
             # Only repairs are rate-limited, so another writer could restart a rollout for ever.
             if repairs and isinstance(event, Applied) and run.locked_entries:
@@ -399,10 +402,5 @@ class TargetDeployer:
 
     def _watch(self, inventory: Inventory, *, healthy: bool) -> None:
         drift, connection = self._state.drift, self._ctx.connection
-        drift.client, drift.healthy = connection.client, healthy
-        drift.entries = {
-            ref: entry
-            for ref, entry in inventory.entries.items()
-            if entry.uid and not (entry.undeclared or entry.hook)
-        }
+        drift.follow(connection.client, inventory, healthy=healthy)
         connection.drift_watcher.subscribe(drift)

@@ -23,12 +23,15 @@ from flotil.controller.project.resources import ProjectResource
 from flotil.controller.runtime.conditions import internal_error
 from flotil.controller.runtime.controller import RequeueError
 from flotil.controller.runtime.informer import ObjectKey
+from flotil.controller.runtime.queue import Priority
 from flotil.controller.target.actions import TargetAction, action_for
 from flotil.controller.target.context import TargetContext, TargetState
 from flotil.controller.target.departed import reconcile_departed
 from flotil.controller.target.dependencies import dependents, find_cycle
 from flotil.controller.target.deployer import TargetDeployer
 from flotil.controller.target.failover import FailoverObserver
+from flotil.controller.target.outages import OutageProber
+from flotil.controller.target.priming import DriftPrimer, is_settled
 from flotil.controller.target.removal import depart, remove
 from flotil.controller.target.requests import answering_requests
 from flotil.controller.target.status import TargetStatusWriter
@@ -47,6 +50,10 @@ class TargetKey(NamedTuple):
     def of(cls, target: TargetResource) -> "TargetKey":
         return cls(target.cluster, target.meta.key)
 
+    @property
+    def namespace(self) -> str:
+        return self.target.namespace
+
     def __str__(self) -> str:
         return str(self.target)
 
@@ -57,9 +64,14 @@ class TargetReconciler:
         self._states: dict[TargetKey, TargetState] = {}
         self._skipped: set[TargetKey] = set()
         self._failover = FailoverObserver(hub)
-        queue, cluster_of = hub.member_queue, attrgetter("cluster")
+        self._primer, self._outages = DriftPrimer(hub), OutageProber(hub)
         self._controller = hub.new_controller(
-            queue, "target", self._reconcile, group_of=cluster_of, written_at=self._written_at
+            hub.member_queue,
+            "target",
+            self._reconcile,
+            group_of=attrgetter("cluster"),
+            written_at=self._written_at,
+            requeue_priority=Priority.ROUTINE,
         )
         hub.cache.bundles.on_change.append(self._bundle_changed)
         hub.cache.targets.on_change.append(self._target_changed)
@@ -70,9 +82,10 @@ class TargetReconciler:
         for target in self._cache.targets.items.values():
             self._enqueue_if_changed(TargetKey.of(target))
 
-    def close(self) -> None:
+    async def aclose(self) -> None:
         for key in list(self._states):
             self._forget(key)
+        await self._outages.aclose()
 
     def _bundle_changed(
         self, key: ObjectKey, old: BundleResource | None, new: BundleResource | None
@@ -80,11 +93,7 @@ class TargetReconciler:
         if old is None or new is None or _relevant_fields(old) != _relevant_fields(new):
             for target in self._cache.by_bundle.get(key):
                 self._enqueue_if_changed(TargetKey.of(target))
-        if (
-            old
-            and new
-            and (old.status.awaiting, old.status.stage) != (new.status.awaiting, new.status.stage)
-        ):
+        if old and new and _progress(old) != _progress(new):
             for target in self._cache.by_bundle.get(key):  # It may now be waiting for an approval.
                 self._enqueue_dependents(key, target.cluster, only_waiting=True)
         if old and new and old.status.hold != new.status.hold:
@@ -164,11 +173,22 @@ class TargetReconciler:
         restart_on = action, target.meta.uid, rollout_id, admitted, account, settings, commit, held
         requeue_on = target.meta.generation, _relevant_fields(bundle)
         goes_back = target.spec.rollback and requeue_on != state.requeue_on
-        if restart_on != state.restart_on or goes_back:
-            self._controller.restart(key)
+        if (
+            state.restart_on is None
+            and action is TargetAction.DEPLOY
+            and is_settled(bundle, target)
+        ):
+            check = partial(self._check_after_priming, key, state)
+            self._primer.add(bundle, target, state, then=check)
+        elif restart_on != state.restart_on or goes_back:
+            self._controller.restart(key, Priority.REPAIR if held or goes_back else Priority.CHANGE)
         elif requeue_on != state.requeue_on:
             self._controller.enqueue(key)
         state.restart_on, state.requeue_on = restart_on, requeue_on
+
+    def _check_after_priming(self, key: TargetKey, state: TargetState) -> None:
+        if state.is_untouched:
+            self._controller.enqueue(key, priority=Priority.ROUTINE)
 
     def _written_at(self, key: TargetKey) -> float:
         state = self._states.get(key)
@@ -176,14 +196,16 @@ class TargetReconciler:
 
     def _new_state(self, key: TargetKey) -> TargetState:
         enqueue = partial(self._controller.enqueue, key)
-        restart = partial(self._controller.restart, key)
+        restart = partial(self._controller.restart, key, Priority.REPAIR)
         drift = DriftDetector(enqueue, restart, self._hub.settings.timing.quiet)
         return TargetState(drift, self._hub.connections)
 
     def _forget(self, key: TargetKey) -> None:
         """Drop a target. A running reconcile keeps its connection until it has freed its lock."""
         if state := self._states.pop(key, None):
+            state.is_dropped = True
             self._controller.forget(key)
+            self._outages.discard(*key)
             self._skipped.discard(key)
             if not state.busy:
                 state.disconnect()
@@ -203,7 +225,8 @@ class TargetReconciler:
             self._controller.release_worker(key)
         writer = TargetStatusWriter(self._cache.targets, target)
         lock_seen = self._failover.observed_locks.get(key.target)
-        ctx = TargetContext(self._hub, state, bundle, target, member, writer, lock_seen)
+        waiting = partial(self._controller.waiting, key)
+        ctx = TargetContext(self._hub, state, bundle, target, member, writer, lock_seen, waiting)
         state.busy = True
         try:
             async with answering_requests(ctx):
@@ -222,6 +245,10 @@ class TargetReconciler:
                 self._skipped.add(key)
             else:
                 self._skipped.discard(key)
+            if writer.status.phase == "Unreachable" and not state.is_dropped:
+                self._outages.add(*key, retry=partial(self._controller.enqueue, key))
+            else:
+                self._outages.discard(*key)
 
     async def _act(self, action: TargetAction, ctx: TargetContext) -> float | None:
         state, writer = ctx.state, ctx.writer
@@ -274,6 +301,10 @@ class TargetReconciler:
                 self._controller.enqueue(TargetKey.of(target))
 
 
+def _progress(bundle: BundleResource) -> object:
+    return bundle.status.awaiting, bundle.status.stage, bundle.status.observed_generation
+
+
 def _relevant_fields(bundle: BundleResource) -> object:
     """Return the fields of a Bundle that targets depend on. The rest change far more often."""
     meta, status = bundle.meta, bundle.status
@@ -286,7 +317,7 @@ def _relevant_fields(bundle: BundleResource) -> object:
         requests,
         bundle.reconcile_id,
         status.rollout_id,
-        status.sources[:1],
+        bundle.commit_in(status.sources),
         status.approved,
         status.gates,
         status.hold,
