@@ -19,6 +19,7 @@ def parse_documents(data: bytes, file: str) -> list[tuple[Any, Origin]]:
 
 def iter_documents(data: bytes, file: str) -> Iterator[Document]:
     limits.check_size(len(data), file)
+    limits.reserve_to_parse(file, data)
     text = _decode(data, file)
     found = _json_then_yaml(text, file) if re.match(r"\s*\{", text) else _yaml(text, file)
     return (document for document in found if document.value is not None)

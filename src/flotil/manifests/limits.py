@@ -1,9 +1,9 @@
 """Limits on input, all far above what real manifests need. See docs/reference/input.md."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from flotil.errors import InputError
@@ -55,6 +55,61 @@ def alias_pool(size: int) -> AliasBudget:
     pool = _pool.get(None) or AliasBudget(MAX_POOLED)
     pool.left += 4 * size
     return pool
+
+
+HUB_BYTES = 256 * MIB
+"""The memory that a hub gives to one load of a Bundle's sources, as `reserve` estimates it."""
+
+_PARSED_VALUE = 150
+_STARTS_OF_VALUES = (b"\n", b"\r", b",", b":", b"- ", b"? ", b"[", b"{")
+
+
+@dataclass
+class Quota:
+    tenant: str
+    total: int = 0
+    reserved: dict[Hashable, int] = field(default_factory=dict)
+
+
+_quota: ContextVar[Quota | None] = ContextVar("quota", default=None)
+
+
+def current_quota() -> Quota | None:
+    return _quota.get()
+
+
+@contextmanager
+def quota_for(tenant: str) -> Iterator[None]:
+    token = _quota.set(Quota(tenant))
+    try:
+        yield
+    finally:
+        _quota.reset(token)
+
+
+def separate_quota() -> AbstractContextManager[None]:
+    """Give a block a quota of its own, if what it reads is dropped or has been counted."""
+    return quota_for(quota.tenant) if (quota := _quota.get()) else nullcontext()
+
+
+def reserve(name: str, size: int, key: Hashable = None) -> None:
+    """Count memory against the quota, if there is one. Of one name and key, the most counts."""
+    if (quota := _quota.get()) is None or size <= (before := quota.reserved.get((name, key), 0)):
+        return
+    quota.reserved[name, key] = size
+    quota.total += size - before
+    if quota.total > HUB_BYTES:
+        raise InputError(
+            f"{name}: with this, the sources need more than the limit of {HUB_BYTES // MIB} MiB "
+            "of memory that a hub gives to one Bundle",
+            remedy="Check that this is the input you meant, or split the Bundle.",
+        )
+
+
+def reserve_to_parse(name: str, data: bytes, key: Hashable = None) -> None:
+    """Count the most that YAML or JSON can take once parsed, which is quick to tell from its text."""
+    if _quota.get():
+        reserve(name, 3 * len(data) + _PARSED_VALUE * sum(map(data.count, _STARTS_OF_VALUES)), key)
 
 
 def measure(value: Any) -> tuple[int, int]:

@@ -73,7 +73,8 @@ def read_file(path: Path, name: str | None = None) -> bytes:
 def read_content(path: Path, name: str) -> bytes:
     """Read a file that may be blank, such as a chart's file or a values file."""
     with suppress(OSError, ValueError):
-        if path.is_file() and path.stat().st_size <= limits.MAX_BYTES:
+        if path.is_file() and (size := path.stat().st_size) <= limits.MAX_BYTES:
+            limits.reserve(name, size)
             return path.read_bytes()
     return read_file(path, name)  # This raises the error that explains why.
 

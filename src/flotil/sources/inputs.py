@@ -121,6 +121,7 @@ def read_bounded(read: Callable[[int], bytes | None], name: str) -> bytes:
     while chunk := read(1 << 16):
         data += chunk
         limits.check_size(len(data), name)
+        limits.reserve(name, 2 * len(data))
     if chunk is None:
         raise InputError(
             f"{name}: cannot be read to its end, because it is in non-blocking mode",

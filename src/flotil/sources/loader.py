@@ -139,7 +139,7 @@ class Loader:
             return [_read_local(source, context, seen) for source, context in entries]
 
         try:
-            with shared_alias_budget():
+            with shared_alias_budget(), self._context.quota():
                 key = "local", *map(IdentityKey, sources)
                 local = await self._context.once.in_thread(key, read_paths)
                 pairs = zip(entries, local, strict=True)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from flotil.kube import Client, Config
 from flotil.manifests import Manifest, ObjectRef
+from flotil.sources.sharing import SharedAnswers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,8 @@ class SourceAccess:
     """The remote hosts that are allowed, as HOST, HOST:PORT or *.DOMAIN. None allows all."""
     keeps_renders: bool = False
     """Whether a chart's render may be kept on disk for later runs, if it can hold no secret."""
+    shared: SharedAnswers = field(default_factory=SharedAnswers, repr=False, compare=False)
+    """The hosts' answers, which the loaders that have this access share within a tenant."""
 
 
 @dataclass(frozen=True)

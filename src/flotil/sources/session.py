@@ -9,13 +9,14 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from flotil.errors import InputError, Suggestion
+from flotil.manifests import limits
 from flotil.sources.concurrency import TaskCache
 from flotil.sources.config_objects import ConfigObject, read_config_object
 from flotil.sources.inputs import Source, SpecSource
@@ -130,10 +131,52 @@ class SourceContext:
 
         return await self.once(("pin", key), first)
 
-    async def cached(self, key: tuple[str, ...], fill: Callable[[Path], Awaitable[None]]) -> Path:
-        """Return a folder that `fill` wrote, in this run or an earlier one. It is read-only."""
-        key = self._cache_key(key)
-        return await self.once(("cached", key), lambda: self.workspace.cache.get(key, fill))
+    @property
+    def tenant(self) -> str:
+        return self.config_reader.namespace if self.config_reader else ""
+
+    async def shared(
+        self, name: str, key: Hashable, ask: Callable[[], Awaitable[T]], size_of: Callable[[T], int]
+    ) -> T:
+        """Make one request for the tenant's loaders that need it now. The key names the login."""
+        with limits.separate_quota():  # One Bundle's other sources must not fail it for all.
+            answers = self.access.shared.in_memory
+            answer = await answers.get((self.tenant, key), lambda _: ask(), size_of)
+        limits.reserve(name, size_of(answer))
+        return answer
+
+    async def cached(
+        self, key: tuple[str, ...], fill: Callable[[Path], Awaitable[None]], login: Hashable = None
+    ) -> Path:
+        """Return a folder that `fill` wrote, in this run or an earlier one. It is read-only.
+
+        Of the loaders that ask for it at once with one login, only the first fills or checks it.
+        """
+        key, cache, own = self.cache_key(key), self.workspace.cache, list[Path]()
+
+        async def first(_: Path | None) -> Path:
+            own.append(await cache.get(key, fill))
+            return own[0]
+
+        async def get() -> Path:
+            if login is None:
+                return await cache.get(key, fill)
+            with limits.separate_quota():
+                whole = await self.access.shared.in_memory.get((key, login), first, patience=None)
+            return own[0] if own else await cache.get(key, fill, whole)
+
+        return await self.once(("cached", key), get)
+
+    async def private_folder(
+        self, key: Hashable, fill: Callable[[Path], Awaitable[None]], login: Hashable
+    ) -> Path:
+        """Like `cached`, but only this process has ever written the folder."""
+        key, folders = (self.tenant, key, login), self.access.shared.folders
+        return await self.once(key, lambda: folders.hold(key, fill, self.workspace.held))
+
+    def quota(self) -> AbstractContextManager[object]:
+        """Put a block, and the tasks that it starts, under the limits for a hub's tenants."""
+        return nullcontext() if self.access.local else limits.quota_for(self.tenant)
 
     async def ask_host(
         self,
@@ -150,7 +193,7 @@ class SourceContext:
         With `resolves_to` the revision is one that moves, such as a tag. The host must then answer,
         and its answer is kept for the pinned revision that this function finds in it.
         """
-        cache, access, key = self.workspace.cache, self._cache_key(key[:2]), self._cache_key(key)
+        cache, access, key = self.workspace.cache, self.cache_key(key[:2]), self.cache_key(key)
         try:
             answer = await ask()
         except HostUnavailableError as error:
@@ -168,10 +211,9 @@ class SourceContext:
         cache.remember((*key[:-1], resolves_to(answer)) if resolves_to else key, answer)
         return answer
 
-    def _cache_key(self, key: tuple[str, ...]) -> tuple[str, ...]:
+    def cache_key(self, key: tuple[str, ...]) -> tuple[str, ...]:
         # Tenants share no entries, or one's index could name a package that another fetched.
-        tenant = self.config_reader.namespace if self.config_reader else ""
-        return ("local" if self.access.local else f"confined/{tenant}", *key)
+        return ("local" if self.access.local else f"confined/{self.tenant}", *key)
 
     async def find_config_object(self, kind: str, name: str) -> ConfigObject | None:
         reader = self._reader_for(f"{kind}/{name}")

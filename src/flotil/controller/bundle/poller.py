@@ -1,4 +1,8 @@
-"""Poll a resource's sources at its interval, and sooner when they are known to have changed."""
+"""Poll a resource's sources at its interval, and sooner when they are known to have changed.
+
+A poll at the interval takes an answer that another resource has had since, and is then due an
+interval after that answer. So the resources of one repository come to share one request.
+"""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -11,6 +15,7 @@ from flotil.controller.runtime.client import ObjectMeta
 from flotil.controller.runtime.informer import ObjectKey
 from flotil.controller.runtime.references import ReadVersions
 from flotil.errors import FlotilError
+from flotil.sources.sharing import accepting_answers_since
 from flotil.spec.durations import parse_duration
 from flotil.util.backoff import jittered
 
@@ -19,6 +24,7 @@ T = TypeVar("T")
 # A URL whose content is new each time would otherwise be polled without pause.
 _MIN_POLL_GAP = 2.0
 _DEBOUNCE = 0.2
+_AFTER_PUSH = 1.0
 
 
 @dataclass(kw_only=True)
@@ -27,6 +33,7 @@ class PollResult(Generic[T]):
 
     trigger: tuple[object, ...]
     started: float
+    ended: float = 0.0
     due: float
     found: T | None = None
     error: FlotilError | None = None
@@ -38,6 +45,10 @@ class SourcePoller(Generic[T]):
         self.fetching: set[ObjectKey] = set()
         self._hub, self._enqueue = hub, enqueue
         self._polls: dict[ObjectKey, PollResult[T]] = {}
+        self._uids: dict[ObjectKey, str] = {}
+        self._changed: dict[ObjectKey, float] = {}
+        """When a source was last said to have changed, until a poll has begun after that."""
+        hub.on_push.append(self._pushed)
 
     async def current(
         self,
@@ -55,18 +66,28 @@ class SourcePoller(Generic[T]):
         interval = parse_duration(every)
         poll = PollResult[T](trigger=trigger, started=now, due=now)
         reads: ReadVersions = {}
+        not_before = now
+        if last and last.trigger == trigger:
+            not_before = max(last.ended, now - interval / 2, self._changed.get(key, last.ended))
         self.fetching.add(key)
+        self._uids[key] = meta.uid
         try:
-            poll.found = await fetch(reads)
-            delay = jittered(interval)
+            with accepting_answers_since(not_before) as freshness:
+                poll.found = await fetch(reads)
+            delay = jittered(interval) - max(now - freshness.oldest, 0)
         except FlotilError as error:
             poll.error = error.with_traceback(None)
             poll.failures = last.failures + 1 if last else 1
             delay = min(interval, hub.settings.timing.retry_delay(poll.failures))
         finally:
             self.fetching.discard(key)
-        poll.due = time.monotonic() + delay
+        poll.ended = time.monotonic()
+        poll.due = poll.ended + delay
         self._polls[key] = poll
+        if self._changed.get(key, now) > now:
+            self._hasten(key, _AFTER_PUSH)
+        else:
+            self._changed.pop(key, None)
         hub.references.subscribe((self, key), reads, lambda: self.poll_soon(key, _DEBOUNCE))
         return poll
 
@@ -76,12 +97,23 @@ class SourcePoller(Generic[T]):
         return poll if poll and poll.trigger == _trigger(meta, inputs) else None
 
     def poll_soon(self, key: ObjectKey, gap: float = _MIN_POLL_GAP) -> None:
+        """Poll again with answers from after now, but no sooner than `gap` after the last poll."""
+        if key in self._uids:
+            self._changed[key] = time.monotonic()
+            self._hasten(key, gap)
+
+    def _pushed(self, meta: ObjectMeta) -> None:
+        if self._uids.get(meta.key) == meta.uid:  # A Bundle and a Project may share a key.
+            self.poll_soon(meta.key, _AFTER_PUSH)
+
+    def _hasten(self, key: ObjectKey, gap: float) -> None:
         if poll := self._polls.get(key):
             poll.due = min(poll.due, poll.started + gap)
             self._enqueue(key, max(poll.due - time.monotonic(), 0))
 
     def forget(self, key: ObjectKey) -> None:
-        self._polls.pop(key, None)
+        for known in (self._polls, self._uids, self._changed):
+            known.pop(key, None)
         self._hub.references.unsubscribe((self, key))
 
 

@@ -53,16 +53,16 @@ async def fetch(spec: OciSpec, context: SourceContext) -> FetchedSource:
         assert keys
         await verify_signatures(digest, artifact.signatures, keys, source, context)
         # An unpacked tree cannot be checked against the digest, so only the layers are cached.
-        folder = context.workspace.scratch()
-        await unpack(
-            folder, lambda x: cached_file(context, name, x.digest, partial(registry.blob, x))
+        fill = partial(
+            unpack, read=lambda x: cached_file(context, name, x.digest, partial(registry.blob, x))
         )
-        return folder
+        return await context.private_folder(("oci", name, digest), fill, registry.key)
 
     if keys:
         root = await context.once(("oci verified", name, digest, keys), verified)
     else:
-        root = await context.cached(("oci", name, digest), lambda into: unpack(into, registry.blob))
+        fill = partial(unpack, read=registry.blob)
+        root = await context.cached(("oci", name, digest), fill, registry.key)
     return FetchedSource(SourceTree(root, name, spec.path or ""), (SourceRevision(source, digest),))
 
 

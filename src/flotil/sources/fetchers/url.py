@@ -1,6 +1,7 @@
 """Fetch a `url` source, which is one file of manifests."""
 
 import re
+from functools import partial
 
 from flotil.errors import InputError
 from flotil.sources.content import DataSource, FetchedSource, SourceFiles
@@ -21,9 +22,11 @@ async def fetch(
     name, credentials = source.name, await context.credentials(secret)
 
     async def download() -> tuple[bytes, str]:
-        reply = await http.get(
-            source.url, name=name, access=context.access, credentials=credentials
+        get = partial(
+            http.get, source.url, name=name, access=context.access, credentials=credentials
         )
+        key = "url", source.url, credentials
+        reply = await context.shared(name, key, get, lambda x: len(x.body))
         if _HTML.match(reply.body):
             raise InputError(
                 f"{name}: this is a web page, not a manifest",

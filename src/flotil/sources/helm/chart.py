@@ -20,7 +20,7 @@ from typing import Any
 
 from flotil.errors import InputError
 from flotil.manifests import Json, parse_documents
-from flotil.manifests.limits import MIB
+from flotil.manifests.limits import MIB, reserve
 from flotil.sources.content import SourceTree, placeholder_at, printable
 from flotil.sources.files import read_content, read_file
 from flotil.sources.remote.archives import checked_tarinfo
@@ -115,6 +115,7 @@ class FileCollector:
     def expect(self, size: int) -> None:
         """Count an entry against the limits. Call this before reading it."""
         self._count, self._size = self._count + 1, self._size + size
+        reserve(self._label, self._size, "files")
         if self._count > MAX_FILES or self._size > MAX_BYTES:
             raise InputError(
                 f"{self._label}: the chart has more than the limit of {MAX_FILES} files "

@@ -1,6 +1,7 @@
 """Fetch a chart from an OCI registry."""
 
 import re
+from functools import partial
 from dataclasses import replace
 
 from flotil.errors import InputError
@@ -50,7 +51,9 @@ async def from_registry(address: ChartAddress, context: SourceContext) -> Chart:
     is_exact = is_strict(tag.replace("_", "+").removeprefix("v"))
 
     async def choose() -> str:
-        tags = [each.replace("_", "+") for each in await registry.tags()]
+        key = "oci tags", registry.key
+        listed = await context.shared(label, key, registry.tags, lambda found: 64 * len(found))
+        tags = [each.replace("_", "+") for each in listed]
         if version in tags and parse_version(version):
             return tag
         # Helm takes only tags with three numbers and no `v`, so that a build number is no version.
@@ -73,7 +76,8 @@ async def from_registry(address: ChartAddress, context: SourceContext) -> Chart:
     layer, provenance = _chart_layers(variants(digest_used, artifact.manifests, label), label)
 
     async def read(layer: Layer) -> bytes:
-        return await cached_file(context, registry.name, layer.digest, lambda: registry.blob(layer))
+        download = partial(registry.blob, layer)
+        return await cached_file(context, registry.name, layer.digest, download, registry.key)
 
     data = await read(layer)
     chart = await run_in_thread(lambda: unpack(data, printable(url)))

@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 import msgspec
 
 from flotil.errors import InputError
-from flotil.manifests import Json, dig, maps, parse_documents
 from flotil.sources.concurrency import run_in_thread
 from flotil.sources.content import printable
 from flotil.sources.helm.addresses import ChartAddress, choose_version
 from flotil.sources.helm.chart import Chart, unpack
+from flotil.sources.helm.index import fetch_index
 from flotil.sources.helm.oci_charts import from_registry
 from flotil.sources.helm.provenance import verify_provenance
 from flotil.sources.helm.semver import (
@@ -56,7 +56,7 @@ async def fetch(address: ChartAddress, context: SourceContext) -> Chart:
             )
         if address.name:
             return await _from_repository(address, context)
-        data = await _get(address.url, address.label, address.credentials, context, archive=True)
+        data = await _get(address.url, address.label, address.credentials, context)
         provenance = await _provenance(address.url, address, address.credentials, context)
         return await _unpack(data, provenance, address, context)
 
@@ -68,16 +68,14 @@ async def _get(
     name: str,
     credentials: SourceCredentials,
     context: SourceContext,
-    archive: bool = False,
 ) -> bytes:
     async def get() -> bytes:
         access = context.access
-        reply = await http.get(
-            url, name=name, access=access, credentials=credentials, archive=archive
-        )
+        reply = await http.get(url, name=name, access=access, credentials=credentials, archive=True)
         return reply.body
 
-    return await context.once(("helm get", url, credentials), get)
+    key = "helm get", url, credentials
+    return await context.once(key, lambda: context.shared(name, key, get, len))
 
 
 async def _provenance(
@@ -120,16 +118,16 @@ async def _from_repository(address: ChartAddress, context: SourceContext) -> Cha
         return given if own or repository.pass_credentials else given.for_other_hosts()
 
     async def ask() -> bytes:
-        index = await _get(index_url, index_name, repository.credentials, context)
-        entries = await run_in_thread(lambda: _entries(index, address.name, index_name))
+        index = await fetch_index(index_url, index_name, repository.credentials, context)
+        entries = await index.versions(address.name, context.tenant)
         version = choose_version(wanted, list(entries), label)
-        url = _package_url(entries[version], index_url, label)
+        url = _package_url(entries[version].url, index_url, label)
         if url.startswith("oci://"):
             return msgspec.json.encode(_Package(version, UrlSource(url).name))
-        download = partial(_get, url, label, credentials_for(url), context, archive=True)
-        digest = str(entries[version].get("digest") or "") or digest_of(await download())
+        download = partial(_get, url, label, credentials_for(url), context)
+        digest = entries[version].digest or digest_of(await download())
         digest = digest if ":" in digest else f"sha256:{digest}"
-        await cached_file(context, UrlSource(url).name, digest, download)
+        await cached_file(context, UrlSource(url).name, digest, download, credentials_for(url))
         provenance = await _provenance(url, address, credentials_for(url), context)
         return msgspec.json.encode(_Package(version, UrlSource(url).name, digest, provenance))
 
@@ -154,31 +152,11 @@ async def _from_repository(address: ChartAddress, context: SourceContext) -> Cha
     return chart
 
 
-def _package_url(entry: Json, index_url: str, label: str) -> str:
+def _package_url(link: str, index_url: str, label: str) -> str:
     """As in Helm, a relative link gets the repository's query, which may be its signature."""
-    urls = entry.get("urls")
-    if not (isinstance(urls, list) and urls and isinstance(urls[0], str)):
+    if not link:
         raise InputError(f"{label}: the index gives no URL for the chart")
-    url, query = http.resolve_url(index_url, urls[0], label), index_url.partition("?")[2]
-    if query and not urlsplit(urls[0]).netloc:
+    url, query = http.resolve_url(index_url, link, label), index_url.partition("?")[2]
+    if query and not urlsplit(link).netloc:
         return f"{re.split('[?#]', url)[0]}?{query}"
     return url
-
-
-def _entries(index: bytes, chart: str, name: str) -> dict[str, Json]:
-    """Return a chart's index entries, keyed by version."""
-    # A public index can be tens of MiB. If it has Helm's layout, only this chart is parsed.
-    key = re.escape(chart.encode())
-    cut = re.search(rb"(?m)^  " + key + rb":\r?\n(?:(?:  [- ].*|\r?)\n)++(?=  \w|\w)", index)
-    if cut and not re.search(rb"[-:] \*\w+\r?\n", cut[0]):
-        index = b"entries:\n" + cut[0]
-    documents = [value for value, _ in parse_documents(index, name)]
-    if len(documents) != 1 or not isinstance(dig(documents[0], "entries"), dict):
-        raise InputError(
-            f"{name}: not the index of a chart repository",
-            remedy="Check that repo is the address that `helm repo add` takes.",
-        )
-    found: dict[str, Json] = {}
-    for entry in maps(documents[0], "entries", chart):
-        found.setdefault(str(entry.get("version")), entry)
-    return found

@@ -10,6 +10,7 @@ from flotil.errors import InputError
 from flotil.sources import programs
 from flotil.sources.kustomize.scanner import no_charts
 from flotil.sources.session import SourceContext
+from flotil.util.slots import slot
 
 # Kustomize's errors can quote a patch, a literal or an object, and any of those may be secret.
 _QUOTATIONS = [
@@ -48,7 +49,8 @@ async def run_kustomize(
             "PATH": str(context.workspace.scratch()),
         }  # Kustomize then has no git to fetch with.
     # An absolute path cannot be mistaken for a flag or for a repository.
-    return await programs.run([*command, str(folder.absolute())], name=name, env=env)
+    async with slot("render", context.tenant, programs.AT_ONCE):
+        return await programs.run([*command, str(folder.absolute())], name=name, env=env)
 
 
 def build_error(name: str, stderr: str, secrets: Iterable[str] = ()) -> InputError:

@@ -13,7 +13,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from flotil.errors import InputError
 from flotil.manifests.limits import MIB
@@ -55,14 +55,25 @@ class Unpacker:
             self._make(path)
 
     def file(self, entry: str, data: bytes) -> None:
-        self._size += len(data)
-        with self._new_entry(entry) as path, path.open("xb") as file:
-            file.write(data)
+        self.file_from(entry, io.BytesIO(data), len(data))
+
+    def file_from(self, entry: str, source: IO[bytes], size: int) -> None:
+        """Copy the next `size` bytes, without holding them all in memory."""
+        self._size += size
+        with self._new_entry(entry) as path:
+            file = path.open("xb", buffering=0)
+        with file:
+            while size and (block := source.read(min(size, MIB))):
+                size -= len(block)
+                with self._translating_errors(entry):
+                    while block:
+                        block = block[file.write(block) :]
 
     def copy(self, entry: str, original: str) -> None:
         with self._new_entry(original) as path:
-            data = path.read_bytes()
-        self.file(entry, data)
+            source = path.open("rb")
+        with source:
+            self.file_from(entry, source, os.fstat(source.fileno()).st_size)
 
     def link(self, entry: str, target: str) -> None:
         with self._new_entry(entry) as path:
@@ -188,7 +199,7 @@ def _add(unpacker: Unpacker, archive: tarfile.TarFile, member: tarfile.TarInfo, 
     elif member.islnk():
         unpacker.copy(member.name, member.linkname)
     elif member.isfile() and (content := archive.extractfile(member)):
-        unpacker.file(member.name, content.read())
+        unpacker.file_from(member.name, content, member.size)
     else:
         raise InputError(f"{name}: {printable(member.name)} is not a file, folder or link")
 

@@ -1,6 +1,7 @@
 """Resolve a reference in a registry to an artifact, for `oci` sources and charts alike."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import msgspec
 
@@ -34,6 +35,10 @@ async def resolve_artifact(
 
     async def ask() -> bytes:
         reference = choose if isinstance(choose, str) else await choose()
+        shared = "oci", registry.key, reference, signed
+        return await context.shared(registry.name, shared, partial(describe, reference), len)
+
+    async def describe(reference: str) -> bytes:
         digest, manifests = await registry.manifests(reference)
         signatures = await fetch_signatures(registry, digest) if signed else ()
         return msgspec.json.encode(Artifact(reference, digest, manifests, signatures))

@@ -43,11 +43,19 @@ class DiskCache:
         folder.chmod(0o700)
         self._folder, self._held = folder.resolve(), held
 
-    async def get(self, key: tuple[str, ...], fill: Callable[[Path], Awaitable[None]]) -> Path:
+    async def get(
+        self,
+        key: tuple[str, ...],
+        fill: Callable[[Path], Awaitable[None]],
+        whole: Path | None = None,
+    ) -> Path:
+        """Return an entry's folder. `whole` is one that has just been found to lack no file."""
         entry = self._path(key)
         try:
             with ExitStack() as lock:
-                if _hold(entry, lock) and await run_in_thread(lambda: _is_whole(entry)):
+                if _hold(entry, lock) and (
+                    whole == entry / "tree" or await run_in_thread(lambda: _is_whole(entry))
+                ):
                     self._held.push(lock.pop_all())
                     return entry / "tree"
             with suppress(OSError):
@@ -64,6 +72,9 @@ class DiskCache:
     def remember(self, key: tuple[str, ...], answer: bytes) -> None:
         """Replace the answer under a key. If that fails, there is none."""
         try:
+            if self.recall(key) == answer:
+                os.utime(self._path(key, _ANSWER))
+                return
             with tempfile.TemporaryDirectory(prefix=_PARTIAL, dir=self._folder) as partial:
                 (file := Path(partial, "answer")).write_bytes(_checksum(answer) + answer)
                 file.replace(self._path(key, _ANSWER))

@@ -1,6 +1,6 @@
 """Keep downloaded files in the cache by digest, and check that digest whenever one is read."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from pathlib import Path
 
 from flotil.sources.concurrency import run_in_thread
@@ -9,7 +9,11 @@ from flotil.sources.session import SourceContext
 
 
 async def cached_file(
-    context: SourceContext, name: str, digest: str, download: Callable[[], Awaitable[bytes]]
+    context: SourceContext,
+    name: str,
+    digest: str,
+    download: Callable[[], Awaitable[bytes]],
+    login: Hashable = None,
 ) -> bytes:
     """Return a file of the source called `name`. The caller must have asked its host first."""
 
@@ -21,7 +25,7 @@ async def cached_file(
         (folder / "file").write_bytes(await checked())
 
     async def read() -> bytes:
-        folder = await context.cached(("file", name, digest), fill)
+        folder = await context.cached(("file", name, digest), fill, login)
         data = await run_in_thread((folder / "file").read_bytes)
         return data if digest_of(data, digest.partition(":")[0]) == digest else await checked()
 

@@ -11,7 +11,7 @@ import ssl
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from flotil.errors import InputError
@@ -148,7 +148,8 @@ class GitRemote:
         self,
         *arguments: str,
         cwd: Path | None = None,
-        stdin: bytes = b"",
+        stdin: bytes | IO[bytes] = b"",
+        into: IO[bytes] | None = None,
         limit: int = 1 << 26,
         seconds: float = programs.SECONDS,
         trace: int | None = None,
@@ -169,6 +170,7 @@ class GitRemote:
                     env=env,
                     cwd=cwd,
                     stdin=stdin,
+                    into=into,
                     seconds=seconds,
                     pass_fds=() if trace is None else (trace,),
                     max_output=limit,

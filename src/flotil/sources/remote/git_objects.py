@@ -5,7 +5,6 @@ The files are copied straight from Git's objects. A checkout would run the user'
 """
 
 import asyncio
-import io
 import json
 import os
 import re
@@ -31,6 +30,7 @@ OBJECT_ID = re.compile("[0-9a-f]{40}|[0-9a-f]{64}")
 PINNED_SECONDS = 45.0
 """A host that is silent for this long about a pinned commit is away."""
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\n"
+_LONGER_THAN_A_LINK = 8192
 _LINK, _SUBMODULE = b"120000", b"160000"
 
 
@@ -63,7 +63,9 @@ async def _ls_remote(remote: GitRemote, pattern: str | None, seconds: float) -> 
         wanted = ["--heads", "--tags", "--", remote.url, pattern, f"{pattern}^{{}}"]
     else:
         wanted = ["--", remote.url, "HEAD"]
-    return await remote.ask("ls-remote", *wanted, seconds=seconds)
+    ask = partial(remote.ask, "ls-remote", *wanted, seconds=seconds)
+    key = "git refs", remote.key, pattern, seconds
+    return await remote.context.shared(remote.name, key, ask, len)
 
 
 def _refs_in(listing: bytes) -> dict[str, str]:
@@ -101,7 +103,7 @@ async def confirm_access(
 async def read_commit(remote: GitRemote, commit: str) -> Commit:
     export = _export_from_pack if is_verified(remote.context) else _export_from_host
     key = "git commit", remote.url, commit
-    entry = await folder_of(remote.context, key, partial(export, remote, commit))
+    entry = await folder_of(remote, key, partial(export, remote, commit))
 
     def read() -> Commit:
         index = json.loads((entry / "index.json").read_bytes())
@@ -116,20 +118,16 @@ def is_verified(context: SourceContext) -> bool:
 
 
 async def folder_of(
-    context: SourceContext, key: tuple[str, ...], fill: Callable[[Path], Awaitable[None]]
+    remote: GitRemote, key: tuple[str, ...], fill: Callable[[Path], Awaitable[None]]
 ) -> Path:
     """Return a folder that `fill` wrote. Only with `verify` is it never that of an earlier run.
 
     No signature covers the files in the cache. Git's objects are checked by their hashes.
     """
-    if not is_verified(context):
-        return await context.cached(key, fill)
-
-    async def filled() -> Path:
-        await fill(folder := context.workspace.scratch())
-        return folder
-
-    return await context.once(("git verified", key), filled)
+    context = remote.context
+    return await (context.private_folder if is_verified(context) else context.cached)(
+        key, fill, remote.key
+    )
 
 
 async def read_tag(remote: GitRemote, object_id: str) -> bytes:
@@ -141,7 +139,7 @@ async def read_tag(remote: GitRemote, object_id: str) -> bytes:
             annotated = await git("-t", object_id) == b"tag\n"
             (into / "tag").write_bytes(await git("tag", object_id) if annotated else b"")
 
-    entry = await remote.context.cached(("git tag", remote.url, object_id), fill)
+    entry = await remote.context.cached(("git tag", remote.url, object_id), fill, remote.key)
     return (entry / "tag").read_bytes()
 
 
@@ -195,15 +193,16 @@ async def _export_from_pack(remote: GitRemote, commit: str, into: Path) -> None:
 
     async def fill(folder: Path) -> None:
         async with _downloaded(remote, commit) as repository:
-            git = partial(remote.git, cwd=repository, limit=2 * archives.MAX_BYTES)
+            git = partial(remote.git, cwd=repository)
             objects = await git("rev-list", "--objects", "--no-object-names", "--no-walk", commit)
-            pack = await git("pack-objects", "--quiet", "--stdout", stdin=objects)
-        await run_in_thread(lambda: (folder / "pack").write_bytes(pack))
+            with (folder / "pack").open("wb") as pack:
+                await git("pack-objects", "--quiet", "--stdout", stdin=objects, into=pack)
 
-    entry = await remote.context.cached(("git pack", remote.url, commit), fill)
+    entry = await remote.context.cached(("git pack", remote.url, commit), fill, remote.key)
     async with _empty_repository(remote, commit) as repository:
         run = partial(remote.run, cwd=repository)
-        await run("index-pack", "--stdin", stdin=await run_in_thread((entry / "pack").read_bytes))
+        with (entry / "pack").open("rb") as pack:
+            await run("index-pack", "--stdin", stdin=pack)
         if not (await run("rev-list", "--objects", "--quiet", "--no-walk", commit)).status:
             return await _export(remote, repository, commit, into)
     return await _export_from_host(remote, commit, into)  # The pack was damaged.
@@ -215,7 +214,8 @@ async def _export(remote: GitRemote, repository: Path, commit: str, into: Path) 
     usage = len(entries), sum(entry.size for entry in entries)
     archives.check_limits(*usage, remote.name)
     wanted = b"".join(entry.object + b"\n" for entry in entries if entry.mode != _SUBMODULE)
-    contents = await git("cat-file", "--batch", stdin=wanted, limit=2 * archives.MAX_BYTES)
+    with (contents := repository / "contents").open("wb") as file:
+        await git("cat-file", "--batch", stdin=wanted, into=file)
     (into / "commit").write_bytes(await git("cat-file", "commit", commit))
     (into / "files").mkdir()
     links = await run_in_thread(lambda: _write(entries, contents, into / "files", remote.name))
@@ -235,26 +235,32 @@ def _entries(listing: bytes) -> list[_TreeEntry]:
     return entries
 
 
-def _write(entries: list[_TreeEntry], contents: bytes, into: Path, name: str) -> dict[str, str]:
+def _write(entries: list[_TreeEntry], contents: Path, into: Path, name: str) -> dict[str, str]:
     """Write the files, and return the links."""
-    unpacker, stream, links = archives.Unpacker(into, name), io.BytesIO(contents), {}
+    unpacker, links = archives.Unpacker(into, name), {}
 
     def link(path: str, target: str) -> None:
         unpacker.link(path, target)
         links[path] = target
 
-    for entry in entries:
-        if entry.mode == _SUBMODULE:
-            link(entry.path, Placeholder.SUBMODULE.value)
-            continue
-        header, data, end = stream.readline(), stream.read(entry.size), stream.read(1)
-        if (header, end) != (b"%s blob %d\n" % (entry.object, entry.size), b"\n"):
-            raise InputError(f"{name}: git did not give {printable(entry.path)}", retryable=True)
-        if entry.mode == _LINK:
-            link(entry.path, os.fsdecode(data))
-        elif data.startswith(_LFS_POINTER):
-            link(entry.path, Placeholder.LFS.value)
-        else:
-            unpacker.file(entry.path, data)
+    with contents.open("rb") as stream:
+        for entry in entries:
+            if entry.mode == _SUBMODULE:
+                link(entry.path, Placeholder.SUBMODULE.value)
+                continue
+            header, start = stream.readline(), stream.tell()
+            read = partial(os.pread, stream.fileno())
+            expected = b"%s blob %d\n" % (entry.object, entry.size), b"\n"
+            if (header, read(1, start + entry.size)) != expected:
+                problem = f"{name}: git did not give {printable(entry.path)}"
+                raise InputError(problem, retryable=True)
+            head = read(min(entry.size, _LONGER_THAN_A_LINK), start)
+            if entry.mode == _LINK:
+                link(entry.path, os.fsdecode(head))
+            elif head.startswith(_LFS_POINTER):
+                link(entry.path, Placeholder.LFS.value)
+            else:
+                unpacker.file_from(entry.path, stream, entry.size)
+            stream.seek(start + entry.size + 1)
     unpacker.finish()
     return links

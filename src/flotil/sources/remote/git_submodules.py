@@ -90,7 +90,7 @@ class _Joiner:
         root = commit.root
         if len(self._parts) > 1:
             key = (repr((at, x.remote.url, x.commit.id)) for at, x in sorted(self._parts.items()))
-            root = await folder_of(self._source.context, ("git tree", *key), self._fill)
+            root = await folder_of(self._source, ("git tree", *key), self._fill)
         return _JoinedTree(root, self._tree.label, self._tree.start, self._failures)
 
     async def _fetch(self, at: _Location) -> None:
@@ -127,7 +127,8 @@ class _Joiner:
         for at, (_, commit) in self._parts.items():
             unpacker.folder("/".join(at))
             for path in _files(commit):
-                unpacker.file("/".join((*at, path)), (commit.root / path).read_bytes())
+                with (file := commit.root / path).open("rb") as source:
+                    unpacker.file_from("/".join((*at, path)), source, file.stat().st_size)
             for path, target in commit.links.items():
                 if _locate(at, path) not in self._parts:
                     unpacker.link("/".join((*at, path)), target)

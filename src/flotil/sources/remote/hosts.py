@@ -1,5 +1,6 @@
 """Enforce which remote hosts a source may reach, and where credentials may be sent."""
 
+import re
 from urllib.parse import urlsplit
 
 from flotil.errors import InputError
@@ -7,6 +8,15 @@ from flotil.sources.content import printable
 from flotil.sources.model import SourceAccess
 
 _PORTS = {"http": 80, "https": 443, "oci": 443, "ssh": 22}
+
+_ADDRESS = re.compile(r"(?:[a-z+]+://)?(?:[^/]*@)?(\[[^\]]*\]|[^/:]*)(?::\d+(?=/|$))?:?([^?#]*)")
+
+
+def repository_of(url: str) -> str:
+    """Reduce an address to its host and path, which a forge's SSH and HTTPS addresses share."""
+    found = _ADDRESS.match(url.strip().lower())
+    assert found
+    return f"{found[1]}/{found[2].strip('/').removesuffix('.git')}"
 
 
 def check_host(url: str, access: SourceAccess, name: str) -> None:

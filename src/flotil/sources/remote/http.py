@@ -8,11 +8,13 @@ none is chained.
 import asyncio
 import gzip
 import io
+import tempfile
 import zlib
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from typing import IO
 from urllib.parse import urljoin, urlsplit
 
 import aiohttp
@@ -77,18 +79,20 @@ async def get(
     tolerate: Collection[int] = (),
     form: Mapping[str, str] | None = None,
     archive: bool = False,
+    into: IO[bytes] | None = None,
 ) -> Response:
     """A status that is neither 200 nor tolerated is an error. A `form` makes this a POST.
 
     With `archive` the file is itself a .gz, and is returned as one whatever its Content-Encoding.
+    With `into` the body replaces that file's content, and is not held in memory.
     """
+    read = partial(_save, name=name, into=into) if into else partial(_body, name=name, gz=archive)
+    sent = {"Accept-Encoding": "identity" if archive else "gzip", **(headers or {})}
 
     async def attempt() -> Response:
         try:
             async with asyncio.timeout(TOTAL_SECONDS):
-                response = await _follow(
-                    url, name, access, credentials, headers or {}, form, archive
-                )
+                response = await _follow(url, name, access, credentials, sent, form, read)
         except (aiohttp.ClientError, OSError, ValueError, EOFError, zlib.error) as error:
             failure = describe_failure(error)
         else:
@@ -118,7 +122,7 @@ async def _follow(
     credentials: SourceCredentials,
     headers: Mapping[str, str],
     form: Mapping[str, str] | None,
-    archive: bool,
+    read: Callable[[aiohttp.ClientResponse], Awaitable[bytes]],
 ) -> Response:
     first = target = url_as_written(url)
     if credentials.authorization or form:
@@ -136,8 +140,8 @@ async def _follow(
         timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
         trust_env=access.local,
         middlewares=[authorize],
-        # `_body` decompresses, so that the size is limited and truncation is detected.
-        headers={"Accept-Encoding": "identity" if archive else "gzip", **headers},
+        headers=headers,
+        # `read` decompresses, so that the size is limited and truncation is detected.
         auto_decompress=False,
     ) as session:
         for _ in range(MAX_REDIRECTS + 1):
@@ -153,7 +157,7 @@ async def _follow(
             ) as reply:
                 location = reply.headers.get("Location")
                 if form or reply.status not in _REDIRECTS or not location:
-                    body = await _body(reply, name, archive) if reply.status == 200 else b""
+                    body = await read(reply) if reply.status == 200 else b""
                     return Response(reply.status, reply.headers, body, str(target))
             target = _redirected(target, location, name)
     raise InputError(f"{name}: more than {MAX_REDIRECTS} redirects")
@@ -169,17 +173,48 @@ def _redirected(origin: URL, location: str, name: str) -> URL:
     return url_as_written(url)
 
 
-async def _body(response: aiohttp.ClientResponse, name: str, archive: bool) -> bytes:
+async def _body(response: aiohttp.ClientResponse, name: str, gz: bool) -> bytes:
     limits.check_size(response.content_length or 0, name)
     data = bytearray()
     async for chunk in response.content.iter_any():
         data += chunk
         limits.check_size(len(data), name)
-    if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
+        limits.reserve(name, 2 * len(data))
+    if _is_compressed(response):
         # Many servers put this label on a .tgz that they send as it is.
-        if archive and gzip.GzipFile(fileobj=io.BytesIO(data)).read(2) != b"\x1f\x8b":
+        if gz and gzip.GzipFile(fileobj=io.BytesIO(data)).read(2) != b"\x1f\x8b":
             return bytes(data)
-        return read_bounded(gzip.GzipFile(fileobj=io.BytesIO(data)).read, name)
+        read = gzip.GzipFile(fileobj=io.BytesIO(data)).read
+        return await run_in_thread(lambda: read_bounded(read, name))
+    _check_length(response, name)
+    return bytes(data)
+
+
+async def _save(response: aiohttp.ClientResponse, name: str, into: IO[bytes]) -> bytes:
+    limits.check_size(response.content_length or 0, name)
+    into.truncate(into.seek(0))
+    with ExitStack() as stack:
+        file = stack.enter_context(tempfile.TemporaryFile()) if _is_compressed(response) else into
+        async for chunk in response.content.iter_any():
+            file.write(chunk)
+            limits.check_size(file.tell(), name)
+        if file is into:
+            _check_length(response, name)
+        else:
+            file.seek(0)
+            plain = gzip.GzipFile(fileobj=file, mode="rb")
+            while chunk := await run_in_thread(lambda: plain.read(limits.MIB)):
+                into.write(chunk)
+                limits.check_size(into.tell(), name)
+    into.flush()
+    return b""
+
+
+def _is_compressed(response: aiohttp.ClientResponse) -> bool:
+    return response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip")
+
+
+def _check_length(response: aiohttp.ClientResponse, name: str) -> None:
     chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
     if response.content_length is None and not chunked:
         raise InputError(
@@ -188,4 +223,3 @@ async def _body(response: aiohttp.ClientResponse, name: str, archive: bool) -> b
                 "Download the file, check it, and name it with -f.", hub="Serve it with a length."
             ),
         )
-    return bytes(data)

@@ -1,7 +1,7 @@
 """Pull from an OCI registry. Every manifest and layer is checked against its digest."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Hashable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlencode
@@ -58,6 +58,11 @@ class RegistryClient:
         self._given = with_docker_ca(credentials, address[1], access)
         # The password is held back until the challenge, since it usually goes to a token service.
         self._sent = replace(self._given, username="", password="")
+
+    @property
+    def key(self) -> Hashable:
+        """It is equal for the same repository and login. It must stay in memory."""
+        return self._base, self._given, tuple(self._logins)
 
     async def tags(self) -> list[str]:
         if (pages := await self._pages("tags/list", "tags")) is None:
