@@ -43,7 +43,7 @@ export function onSignedOut(callback) {
 export async function request(path, options = {}) {
   const token = stored("token");
   const headers = { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(`api/${path}`, { ...options, headers });
+  const response = await fetch(`/api/${path}`, { ...options, headers });
   setClock(response.headers.get("Date") ?? "");
   if (response.ok || response.status === 304) return response;
   // A proxy in front of the server may answer with a page of its own.

@@ -21,7 +21,9 @@ export function startSession() {
   const token = query.get("token");
   if (token) store("token", token);
   session.ended = query.get("error") ?? "";
-  history.replaceState(null, "", location.pathname + location.hash);
+  // The server gives this page for any path, so /bundles/team/shop names a view too.
+  const view = location.hash || (location.pathname === "/" ? "" : `#${location.pathname}`);
+  history.replaceState(null, "", `/${view}`);
   onSignedOut(() => {
     if (!session.current?.signedIn) return;
     adopt({ ...session.current, signedIn: false, user: null, source: null }, "session-expired");

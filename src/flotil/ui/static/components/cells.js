@@ -53,8 +53,21 @@ export function remarkLine(cell) {
   return text && h("small.line", null, text);
 }
 
+/**
+ * A cluster that is ready at an earlier revision has yet to do its part of the rollout.
+ *
+ * @param {Cell} cell
+ * @returns {import("./status.js").Shown}
+ */
+export function progressOf(cell) {
+  return cell.pending && cell.severity === "ok" ? { state: "Pending", severity: "idle" } : cell;
+}
+
 /** @param {Bundle} bundle */
 export function readiness({ cells, ready, selected }) {
-  const parts = cells.map(({ severity, clusters }) => ({ severity, count: clusters.length }));
-  return h("span.readiness", null, meter(parts), `${ready} of ${selected} ready`);
+  const parts = cells.map((cell) => ({
+    severity: progressOf(cell).severity,
+    count: cell.clusters.length,
+  }));
+  return h("span.readiness", null, meter(parts), `${ready} of ${selected} up to date`);
 }

@@ -46,18 +46,23 @@ export function rank({ severity }) {
 }
 
 /** @param {Shown} status */
+export function stateWord({ state, severity }) {
+  return state === "Ready" && severity === "unknown" ? "Was ready" : spaced(state);
+}
+
+/** @param {Shown} status */
 export function statusIcon({ state, severity }) {
   return icon(BY_STATE.get(state) ?? BY_SEVERITY[severity]);
 }
 
 /** @param {Shown} status */
-export function badge(status, label = spaced(status.state)) {
+export function badge(status, label = stateWord(status)) {
   return h("span.badge", { class: status.severity }, statusIcon(status), label);
 }
 
 /** @param {Shown} status */
 export function mark(status) {
-  const label = spaced(status.state);
+  const label = stateWord(status);
   const props = { class: status.severity, role: "img", "aria-label": label, title: label };
   return h("span.mark", props, statusIcon(status));
 }
@@ -82,7 +87,7 @@ export function remarks(cell) {
 
 /** @param {Cell} cell */
 export function describeCell(cell) {
-  return [spaced(cell.state), ...remarks(cell)].join(", ");
+  return [stateWord(cell), ...remarks(cell)].join(", ");
 }
 
 /**

@@ -18,7 +18,7 @@ import { isDark, toggleTheme } from "../lib/theme.js";
 /** @typedef {{title: string, content: Child}} Page */
 
 export function logo() {
-  return h("img.logo", { src: "static/logo.svg", alt: "", width: 26, height: 26 });
+  return h("img.logo", { src: "/static/logo.svg", alt: "", width: 26, height: 26 });
 }
 
 /**

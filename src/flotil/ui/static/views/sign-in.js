@@ -24,7 +24,7 @@ export function signInPage() {
   if (!current) return frame(error ? errorBanner(error) : h("p.muted", null, "Connecting…"));
   const { methods } = current;
   const ending = ENDINGS.get(ended);
-  const href = `auth/login${queryString({ next: location.hash })}`;
+  const href = `/auth/login${queryString({ next: location.hash })}`;
   const link =
     "Open the link that `flotil ui` printed. It holds a token that is new at each start.";
   return frame([

@@ -1,7 +1,7 @@
 /** A bundle's stages, its state on each cluster, and what it is made from and depends on. */
 
 import { actionButton } from "../../actions/buttons.js";
-import { cellList, namesOf } from "../../components/cells.js";
+import { cellList, namesOf, progressOf } from "../../components/cells.js";
 import { icon } from "../../components/icon.js";
 import { card } from "../../components/layout.js";
 import { emptyState } from "../../components/states.js";
@@ -62,13 +62,20 @@ function stageItem(bundle, stage, index) {
       h("h3", null, h("span.muted", null, `${index + 1}. `), name),
       badge(status),
     ),
-    meter([
-      { severity: "ok", count: ready },
-      { severity: "error", count: failed },
-      { severity: "idle", count: clusters.length - ready - failed },
-    ]),
-    h("p.muted", null, `${ready} of ${clusters.length} ready`, failed > 0 && `, ${failed} failed`),
-    stageClusters(bundle, clusters),
+    clusters.length > 0 && [
+      meter([
+        { severity: "ok", count: ready },
+        { severity: "error", count: failed },
+        { severity: "idle", count: clusters.length - ready - failed },
+      ]),
+      h(
+        "p.muted",
+        null,
+        `${ready} of ${clusters.length} up to date`,
+        failed > 0 && `, ${failed} failed`,
+      ),
+      stageClusters(bundle, clusters),
+    ],
     soak(stage),
     needsApproval && !tokens.length && h("p.rule", null, icon("gate"), "Opens on approval"),
     reason && !tokens.length && !stage.soakEnds && h("p.message", null, prose(capitalize(reason))),
@@ -88,8 +95,7 @@ function stageClusters(bundle, ids) {
     cell.clusters.filter((id) => ids.includes(id)).map((id) => ({ id, cell })),
   );
   return someChips(worstFirst, ({ id, cell }) => {
-    // A cluster that is ready at an earlier revision has yet to pass this stage.
-    const status = cell.pending && cell.severity === "ok" ? stepStatus({ state: "Pending" }) : cell;
+    const status = progressOf(cell);
     const href = links.target(bundle.id, id);
     const props = { key: id, href, class: status.severity, title: describeCell(cell) };
     return h("a.chip", props, statusIcon(status), nameOf(id));

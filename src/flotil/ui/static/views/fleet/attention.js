@@ -11,7 +11,7 @@ import { param, withQuery } from "../../lib/router.js";
 import { pluralize } from "../../lib/text.js";
 import { ago } from "../../lib/time.js";
 
-/** @import {Bundle, Cluster, Overview, Project, Status} from "../../api/types.js" */
+/** @import {Bundle, Cell, Cluster, Overview, Project, Status} from "../../api/types.js" */
 /** @import {Child} from "../../lib/dom.js" */
 /** @import {Selection} from "./filters.js" */
 
@@ -105,21 +105,20 @@ function clusterIssues(down) {
 function bundleIssues(bundle, down, nameOf) {
   const { id, name, message, awaiting, suspended, held } = bundle;
   const common = { name, href: links.bundle(id) };
-  const bad = bundle.cells.filter(({ severity }) => severity !== "ok" && severity !== "progress");
+  const bad = bundle.cells.filter(isProblem);
   const own = bad.filter((cell) => !down.some((cluster) => cell.clusters.includes(cluster.id)));
+  // A source that cannot be fetched, for example, shows in no cell.
+  const isOwnProblem = bundle.severity === "error" || (bundle.severity === "warning" && !awaiting);
   /** @type {Issue[]} */
   const issues = [];
-  if (own.length && !suspended && !held) {
+  const isWorse = own.length > 0 && bundle.severity === "error" && own[0].severity !== "error";
+  if (own.length && !suspended && !held && !isWorse) {
     const alike = own
       .filter(({ state }) => state === own[0].state)
       .flatMap((cell) => cell.clusters);
     const where = [h("span.muted", null, "on"), targetChips(bundle, alike, nameOf, 3)];
     issues.push({ ...common, status: own[0], message: own[0].message || message, where });
-  } else if (
-    suspended ||
-    held ||
-    (!bad.length && !awaiting && ["error", "warning"].includes(bundle.severity))
-  ) {
+  } else if (suspended || held || isOwnProblem) {
     issues.push({ ...common, status: bundle, message: suspended ?? message });
   }
   if (awaiting) {
@@ -131,6 +130,15 @@ function bundleIssues(bundle, down, nameOf) {
     });
   }
   return issues;
+}
+
+/**
+ * A cell that is only old or has yet to load is none, since the page says so already.
+ *
+ * @param {Cell} cell
+ */
+function isProblem({ state, severity }) {
+  return severity !== "ok" && severity !== "progress" && state !== "Ready" && state !== "Loading";
 }
 
 /** @param {Issue} issue */

@@ -32,7 +32,7 @@ export const FACETS = [
     name: "unknown",
     label: "Unreachable",
     status: { state: "Unreachable", severity: "unknown" },
-    cell: (cell) => cell.severity === "unknown",
+    cell: (cell) => cell.state === "Unreachable" || cell.state === "Unreadable",
   },
   {
     name: "drifted",

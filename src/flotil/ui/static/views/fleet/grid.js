@@ -6,11 +6,13 @@ import {
   describeCell,
   mark,
   remarks,
+  stateWord,
   statusIcon,
   versionOf,
 } from "../../components/status.js";
 import { h } from "../../lib/dom.js";
 import { links } from "../../lib/links.js";
+import { redraw } from "../../lib/redraw.js";
 import { spaced } from "../../lib/text.js";
 import { ago } from "../../lib/time.js";
 import { moveFocus } from "./grid-keys.js";
@@ -22,6 +24,8 @@ import { tooltip, tooltipHandlers } from "./tooltip.js";
 
 /** The most clusters for which a cell has words. */
 const ROOMY = 8;
+/** A large grid grows by this many cells in each frame, so that its worst rows show at once. */
+const CELLS_PER_FRAME = 3000;
 
 /**
  * The rows last drawn, by all that they show. A live update then costs only the rows it changes.
@@ -37,7 +41,9 @@ export function grid(selection) {
   const columns = clusters.map(({ id }) => id).join();
   const before = drawn;
   drawn = new Map();
-  const rows = bundles.map((bundle, index) => {
+  const count = before.size + Math.ceil(CELLS_PER_FRAME / clusters.length);
+  if (count < bundles.length) redraw();
+  const rows = bundles.slice(0, count).map((bundle, index) => {
     const content = JSON.stringify([bundle, bundle.cells.map(remarks), !index]) + columns;
     const view = before.get(content) ?? row(bundle, clusters, dense, !index);
     drawn.set(content, view);
@@ -111,10 +117,14 @@ function row(bundle, clusters, dense, first) {
   const ready = `${bundle.ready}/${bundle.selected}`;
   const header = h(
     "a",
-    { href: links.bundle(bundle.id), tabindex: first ? 0 : -1, title: bundle.id },
+    {
+      href: links.bundle(bundle.id),
+      tabindex: first ? 0 : -1,
+      title: `${bundle.id}: up to date on ${bundle.ready} of ${bundle.selected} clusters`,
+    },
     mark(bundle),
     h("span.name", null, bundle.name),
-    h("small", null, dense ? ready : `${spaced(bundle.state)} · ${ready} ready`),
+    h("small", null, dense ? ready : `${stateWord(bundle)} · ${ready}`),
   );
   const props = { key: bundle.id, role: "row", "data-bundle": bundle.id };
   return h("div", props, h("div", { role: "rowheader" }, header), cells);

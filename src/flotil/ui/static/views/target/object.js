@@ -14,6 +14,14 @@ import { driftBadge, nodeStatus } from "./tree.js";
 
 /** @import {ObjectDetail} from "../../api/types.js" */
 
+const WITHOUT_FIELDS = new Map([
+  ["InSync", "Every declared field has its declared value."],
+  ["Missing", "It is declared, but is not on the cluster."],
+  ["Pending", "Its manifest has changed, and has yet to be applied."],
+  ["Undeclared", "It is no longer declared."],
+  ["Unknown", "It could not be compared with its manifest."],
+]);
+
 /**
  * @param {{bundle: string, cluster: string}} target
  * @param {string} id
@@ -72,7 +80,7 @@ function summary({ node, drift }) {
     drift &&
       (drift.lines.length
         ? [h("p.muted", null, "From the live value to the declared one:"), diffLines(drift.lines)]
-        : !drift.note && h("p.muted", null, "Every declared field has its declared value.")),
+        : !drift.note && h("p.muted", null, WITHOUT_FIELDS.get(node.drift ?? ""))),
   );
 }
 
