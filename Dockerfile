@@ -5,7 +5,7 @@ RUN micromamba create --yes --prefix /opt/flotil --override-channels --channel c
         python=3.11 pip git openssh kubernetes-helm kustomize go-sops cosign gnupg
 COPY pyproject.toml constraints.txt README.md LICENSE /source/
 COPY src /source/src
-RUN /opt/flotil/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[cel]"
+RUN /opt/flotil/bin/pip install --no-cache-dir --constraint /source/constraints.txt "/source[cel,notify,oidc]"
 
 FROM debian:12-slim
 # ssh refuses to run as a user who has no entry in /etc/passwd. tini reaps what git leaves behind.

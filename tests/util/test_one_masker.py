@@ -10,6 +10,7 @@ EXITS = {
     "controller/project/checks.py",  # the errors of a commit's renders
     "engine/context.py",  # errors that are raised
     "engine/history/describe.py",  # the records of a history
+    "engine/inspection.py",  # live objects and their Events
     "engine/masking/plans.py",  # the changes of a plan
     "engine/planner.py",  # its errors and warnings
     "engine/releases.py",  # the errors of a trial plan

@@ -29,6 +29,7 @@ from flotil.cli.commands import (
     sandbox,
     schema,
     status,
+    ui,
 )
 from flotil.cli.flags import option, with_groups
 
@@ -74,6 +75,7 @@ for command in (
     destroy.destroy,
     release.release,
     clusters.clusters,
+    ui.ui,
     install.install,
     controller.controller,
     operate.approve,

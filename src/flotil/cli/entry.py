@@ -41,7 +41,8 @@ def main() -> int:
         report.fail(InternalError(error))
     if out_of_memory:
         report.fail(OutOfMemoryError())
-    if signals.received():
+    # A signal is the usual way to end the dashboard.
+    if signals.received() and report.command != "ui":
         report.fail(InterruptedRunError(cleaned_up=True, at=report.stopped_at))
     gc.freeze()  # Otherwise Python searches all those objects for cycles as it exits.
     return report.finish()

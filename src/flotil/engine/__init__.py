@@ -36,6 +36,7 @@ from flotil.engine.history.transfer import (
     without_manifests,
 )
 from flotil.engine.hooks.annotations import has_hook_annotation
+from flotil.engine.inspection import Inspection, LiveObject, inspect_bundle
 from flotil.engine.inventory.entries import Entries, InventoryEntry
 from flotil.engine.inventory.projects import find_departed
 from flotil.engine.inventory.record import Inventory
@@ -171,12 +172,14 @@ __all__ = [
     "HistoryError",
     "HistoryRecord",
     "ImmutableFieldError",
+    "Inspection",
     "Inventory",
     "InventoryEntry",
     "InventoryError",
     "InventoryStore",
     "Kept",
     "LastChange",
+    "LiveObject",
     "LockError",
     "MassDeleteError",
     "NotRemovedError",
@@ -246,6 +249,7 @@ __all__ = [
     "has_hook_annotation",
     "has_same_sources",
     "import_manifests",
+    "inspect_bundle",
     "is_bookkeeping",
     "kinds_called",
     "last_change",

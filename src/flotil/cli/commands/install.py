@@ -6,12 +6,14 @@ import typer
 
 from flotil.cli import flags
 from flotil.cli.commands.controller import VALIDATE_ONLY, controller
+from flotil.cli.commands.ui import OidcClientId, OidcIssuer, OidcScope, oidc_from
 from flotil.cli.errors import UsageError
 from flotil.cli.flags import Values, option, with_groups
 from flotil.cli.report import open_report
 
 # The Deployment sets the first two, and a Pod has no kubeconfig.
 _RESERVED_FLAGS = ("listen", "namespace", "kubeconfig", "context")
+_SHARED_FLAGS = ("allow_exec", "allow_files")
 
 
 def install(
@@ -38,6 +40,18 @@ def install(
     replicas: Annotated[
         int | None, option("--replicas N", "Run this many replicas, not 2.", min=0)
     ] = None,
+    webhooks: Annotated[
+        bool, option("--webhooks", "Take Git push webhooks, at the Service flotil-webhooks.")
+    ] = False,
+    ui: Annotated[
+        bool, option("--ui", "Run a shared dashboard, at the Service flotil-ui.")
+    ] = False,
+    ui_url: Annotated[
+        str | None, option("--ui-url URL", "Give the address at which your proxy serves it.")
+    ] = None,
+    oidc_issuer: OidcIssuer = None,
+    oidc_client_id: OidcClientId = None,
+    oidc_scope: OidcScope = None,
     namespace: Annotated[
         Values, flags.namespace_option("Install in this namespace, not flotil-system.")
     ] = None,
@@ -58,6 +72,7 @@ def install(
     from flotil.cli import arguments, running, signals
     from flotil.controller import install as hub
     from flotil.controller.install.admission import policies, served_bindings
+    from flotil.controller.install.dashboard import dashboard
     from flotil.controller.install.deployment import IMAGE, workload
     from flotil.controller.install.rbac import registrar
     from flotil.engine import Bundle, Result, render_bundle
@@ -65,14 +80,25 @@ def install(
     report = open_report(ctx, output)
     seconds = arguments.parse_timeout(timeout)
     home = hub.NAMESPACE if (given := arguments.namespace_from(namespace)) is None else given
-    if crds_only and (settings or image is not None or replicas is not None):
+    if crds_only and (settings or webhooks or ui or image is not None or replicas is not None):
         raise UsageError("--crds-only installs no controller, so it takes no settings for one")
     if image is not None and image.split() != [image]:
         raise UsageError("--image is empty, or has a space in it")
     parsed = _parse_controller_flags(ctx, settings) if settings else {}
     argocd, separate = parsed.get("argocd_namespace"), parsed.get("separate_approvers", False)
     count = 2 if replicas is None else replicas
-    objects = workload(home, image=image or IMAGE, replicas=count, settings=settings or ())
+    for_ui = _dashboard_flags(ui_url, oidc_issuer, oidc_client_id, oidc_scope)
+    if for_ui and not ui:
+        raise UsageError("--ui-url and the OIDC flags are settings of --ui, which is not given")
+    links = [f"--dashboard-url={ui_url}"] if ui_url and not parsed.get("dashboard_url") else []
+    own = [*links, *(settings or ())]
+    objects = workload(home, image=image or IMAGE, replicas=count, settings=own, webhooks=webhooks)
+    if ui:
+        # It reaches the members as the controller does.
+        for_ui += [f"--{name.replace('_', '-')}" for name in _SHARED_FLAGS if parsed.get(name)]
+        if providers := parsed.get("access_providers"):
+            for_ui.append(f"--access-providers={providers}")
+        objects += dashboard(home, image=image or IMAGE, settings=for_ui)
     objects += registrar(argocd) if argocd else []
     objects = [] if crds_only else [*hub.access(home, separate_approvers=separate), *objects]
 
@@ -106,6 +132,20 @@ def install(
     running.show_result(report, running.execute(report, cluster, apply))
 
 
+def _dashboard_flags(
+    url: str | None, issuer: str | None, client_id: str | None, scopes: Values
+) -> list[str]:
+    found = []
+    if url is not None:
+        from flotil.ui.access.settings import public_url
+
+        found.append(f"--url={public_url(url)}")
+    if issuer is not None or client_id is not None or scopes:
+        oidc_from(issuer, client_id, scopes)
+        found += [f"--oidc-issuer={issuer}", f"--oidc-client-id={client_id}"]
+    return [*found, *(f"--oidc-scope={each}" for each in scopes or ())]
+
+
 def _parse_controller_flags(ctx: typer.Context, settings: list[str]) -> dict[str, Any]:
     """Validate the flags here, since a mistake would show only as a Pod that keeps restarting."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
@@ -118,6 +158,11 @@ def _parse_controller_flags(ctx: typer.Context, settings: list[str]) -> dict[str
                 f"--{name} is not a setting of an installed controller",
                 remedy="It listens on port 8080, and uses the cluster and namespace that it is in.",
             )
+    if parsed.params.get("webhook_listen") is not None:
+        remedy = "Give --webhooks before the `--`, which also adds their Service."
+        raise UsageError(
+            "--webhook-listen is not a setting of an installed controller", remedy=remedy
+        )
     parsed.meta[VALIDATE_ONLY] = True
     command.invoke(parsed)
     return dict(parsed.params)

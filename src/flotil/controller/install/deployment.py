@@ -8,14 +8,20 @@ from flotil.manifests import Json
 
 DEPLOYMENT = "flotil-controller"
 IMAGE = f"flotil:{__version__}"
+PORT = 8080
 
-_PORT = 8080
+_WEBHOOK_PORT = 8081
 _USER = 65532  # The Dockerfile uses the same user.
 _LABELS = {"app.kubernetes.io/name": "flotil", "app.kubernetes.io/component": "controller"}
 
 
 def workload(
-    namespace: str, *, image: str = IMAGE, replicas: int = 2, settings: Sequence[str] = ()
+    namespace: str,
+    *,
+    image: str = IMAGE,
+    replicas: int = 2,
+    settings: Sequence[str] = (),
+    webhooks: bool = False,
 ) -> list[Json]:
     """Build the Deployment and its PodDisruptionBudget. `settings` are further arguments."""
     meta = {"name": DEPLOYMENT, "namespace": namespace, "labels": _LABELS}
@@ -26,19 +32,11 @@ def workload(
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": selector,
     }
-    pod = {
-        "serviceAccountName": ACCOUNT,
-        "enableServiceLinks": False,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": _USER,
-            "runAsGroup": _USER,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-        "topologySpreadConstraints": [spread],
-        "containers": [_container(namespace, image, settings)],
-        "volumes": [{"name": "tmp", "emptyDir": {}}],
-    }
+    own = ["controller", f"--listen=:{PORT}", f"--namespace={namespace}"]
+    own += [f"--webhook-listen=:{_WEBHOOK_PORT}"] * webhooks
+    program = container("controller", image, [*own, *settings], ready="/readyz")
+    program["ports"] += [{"name": "webhooks", "containerPort": _WEBHOOK_PORT}] * webhooks
+    pod = pod_spec(ACCOUNT, program) | {"topologySpreadConstraints": [spread]}
     template = {"metadata": {"labels": _LABELS}, "spec": pod}
     return [
         {
@@ -53,24 +51,46 @@ def workload(
             "metadata": meta,
             "spec": {"maxUnavailable": 1, "selector": selector},
         },
+        *[service(meta | {"name": "flotil-webhooks"}, "webhooks")] * webhooks,
     ]
 
 
-def _container(namespace: str, image: str, settings: Sequence[str]) -> Json:
+def service(meta: Json, port: str) -> Json:
+    """Build a Service for one port of the Pods that have its labels."""
+    ports = [{"name": "http", "port": 80, "targetPort": port}]
+    spec = {"selector": meta["labels"], "ports": ports}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": meta, "spec": spec}
+
+
+def pod_spec(account: str, program: Json) -> Json:
+    return {
+        "serviceAccountName": account,
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "runAsGroup": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [program],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    }
+
+
+def container(name: str, image: str, arguments: Sequence[str], *, ready: str) -> Json:
     def probe(path: str, failures: int) -> Json:
         request = {"path": path, "port": "http"}
         return {"httpGet": request, "timeoutSeconds": 5, "failureThreshold": failures}
 
-    # The kubelet would expand $(NAME) in an argument, and reads $$ as $.
-    literal = [setting.replace("$", "$$") for setting in settings]
     return {
-        "name": "controller",
+        "name": name,
         "image": image,
-        "args": ["controller", f"--listen=:{_PORT}", f"--namespace={namespace}", *literal],
+        # The kubelet would expand $(NAME) in an argument, and reads $$ as $.
+        "args": [each.replace("$", "$$") for each in arguments],
         "env": [{"name": "HOME", "value": "/tmp"}],
-        "ports": [{"name": "http", "containerPort": _PORT}],
+        "ports": [{"name": "http", "containerPort": PORT}],
         "livenessProbe": probe("/healthz", 6),
-        "readinessProbe": probe("/readyz", 3),
+        "readinessProbe": probe(ready, 3),
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "2Gi"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,

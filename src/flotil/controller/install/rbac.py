@@ -14,6 +14,9 @@ from flotil.manifests import Json
 ACCOUNT = "flotil-controller"
 DIGEST_KEY = "flotil-digest-key"
 """The Secret in the controller's namespace that holds the HMAC key for digests in a status."""
+DASHBOARD = "flotil-ui"
+MEMBER_DATA = "bundletargets/objects"
+"""No server has this subresource. The right to get it lets the dashboard show members' objects."""
 REGISTRAR = "flotil-registrar"
 """The account that writes to Argo CD's namespace. It is only impersonated, and need not exist."""
 CLUSTER_API_GROUPS = tuple(
@@ -51,6 +54,25 @@ def registrar(namespace: str) -> list[Json]:
     rules = _rule("", "configmaps secrets", verbs), _rule("argoproj.io", "applications", verbs)
     projects = _rule("argoproj.io", "appprojects", "get")  # A pivot copies its AppProject.
     return _grant(REGISTRAR, namespace, account, *rules, projects)
+
+
+def dashboard_access(namespace: str) -> list[Json]:
+    """Build the dashboard's account, which writes nothing. People act with their own tokens."""
+    meta = {"name": DASHBOARD, "namespace": namespace}
+    rules = (
+        _rule(GROUP, " ".join(k.resource.plural for k in KINDS if k is not APPROVAL), _READ),
+        # These hold the credentials of clusters, and the journals of moves and pivots.
+        _rule("", "configmaps secrets", "get list"),
+        *(_rule(k.group, f"{k.kind.lower()}s", "list") for k in REGISTRATIONS if k.group),
+        _rule("", "namespaces", "get", "kube-system"),
+        _rule("coordination.k8s.io", "leases", "list"),
+        # The hub itself is read as a member only as a tenant's ServiceAccount.
+        _rule("", "serviceaccounts", "impersonate"),
+    )
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": meta},
+        *_grant(DASHBOARD, None, {"kind": "ServiceAccount", **meta}, *rules),
+    ]
 
 
 def _controller_rules() -> list[Json]:
@@ -94,9 +116,12 @@ def _user_roles(separate_approvers: bool) -> list[Json]:
     theirs = " ".join(kind.resource.plural for kind in KINDS if kind.written_by_users)
     write = _rule(GROUP, theirs, "create update patch delete deletecollection")
     approve = _rule(GROUP, APPROVAL.resource.plural, "create")
+    inspect = _rule(GROUP, MEMBER_DATA, "get")
+    edit = read, write, inspect, *[approve] * (not separate_approvers)
     return [
         role("flotil-view", ("view",), read),
-        role("flotil-edit", ("edit", "admin"), read, write, *[approve] * (not separate_approvers)),
+        role("flotil-inspect", ("admin",), read, inspect),
+        role("flotil-edit", ("edit", "admin"), *edit),
         role("flotil-approve", ("admin",), read, approve),
     ]
 

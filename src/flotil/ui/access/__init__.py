@@ -1,0 +1,1 @@
+"""Decide who is asking, and what they may see and do."""

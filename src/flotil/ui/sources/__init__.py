@@ -1,0 +1,1 @@
+"""Read what the dashboard shows. `base.py` is the interface that the routes call."""
