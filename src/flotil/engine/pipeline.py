@@ -103,7 +103,7 @@ async def _check_request(run: RunContext) -> None:
     """Refuse a bad expression or an unknown context before any object is written."""
     if not run.verb.removes:
         spec = run.spec
-        prepare_checks(spec.readiness_checks)
+        await prepare_checks(run, spec.readiness_checks)
         contexts = [check.target_name for check in spec.readiness_checks if not check.disabled]
         for context in (*contexts, *(export.target_name for export in spec.exports)):
             await run.for_context(context)

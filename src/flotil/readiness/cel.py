@@ -2,8 +2,8 @@
 
 The object's top-level fields are the variables. CEL's errors quote both the expression and the
 data, so they are withheld for a Secret. The library has fixed limits on a rule's length, depth and
-iterations, and no way to set others. Only the process's memory limits the strings that a rule
-builds.
+iterations, and none on the values and types that it builds. So these functions are to be called in
+a worker process, under `LIMITS`.
 """
 
 import re
@@ -15,10 +15,13 @@ from flotil.errors import InputError
 from flotil.manifests import Json, dig
 from flotil.manifests.quoting import shorten
 from flotil.readiness.verdict import Health, Verdict, current, in_progress
+from flotil.util.workers import Limits
 
 if TYPE_CHECKING:
     from cel_expr_python.cel import Env, Expression  # type: ignore[import-untyped]
 
+LIMITS = Limits(mebibytes=256, seconds=5)
+_LONGEST_CAUSE = 1 << 20
 _RULES = {"inProgress": Health.IN_PROGRESS, "failed": Health.FAILED, "current": Health.CURRENT}
 # CEL declares these itself.
 _TYPE_NAMES = frozenset(
@@ -74,8 +77,6 @@ def _evaluate(expression: str, obj: Json, secret: bool) -> bool | str:
     """Return the rule's result, or a string that says why it has none."""
     try:
         result = _compile(expression).eval(data=obj)
-    except MemoryError:
-        return "it ran out of memory"
     except RuntimeError as error:
         if "Iteration budget exceeded" in str(error):
             return f"its macros reach the limit of {_ITERATIONS} iterations"
@@ -85,6 +86,8 @@ def _evaluate(expression: str, obj: Json, secret: bool) -> bool | str:
         if kind == "BOOL":
             return bool(result.value())
         cause = _clean_error(result.value()) if kind == "ERROR" else "it is neither true nor false"
+    if len(cause) > _LONGEST_CAUSE:
+        return "the cause is too long to show"
     # Do not shorten the cause. It may quote a decrypted value, which must be whole to be masked.
     return _WITHHELD if secret else cause
 

@@ -49,7 +49,7 @@ class _Worker:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__],
                 env={**kept, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,

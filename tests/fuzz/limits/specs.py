@@ -120,6 +120,14 @@ def cel_length():
     _judge("true" + " " * 99_997)
 
 
-@case("ran out of memory", costly=True)
+@case("limit of 256 MiB of memory", costly=True)
 def cel_memory():
-    _judge("['aaaaaaaaaa']" + ".map(x, x + x + x + x + x + x)" * 12 + "[0].contains('b')")
+    import asyncio
+    from functools import partial
+
+    from flotil.readiness.cel import LIMITS, assess_with_cel
+    from flotil.util import workers
+
+    rule = "['aaaaaaaaaa']" + ".map(x, x + x + x + x + x + x)" * 12 + "[0].contains('b')"
+    assess = partial(assess_with_cel, {}, {"current": rule}, secret=False)
+    asyncio.run(workers.call(assess, LIMITS, ""))

@@ -1,42 +1,61 @@
 """Wait for a Bundle's `readinessChecks`. No message shows a Secret's live or expected value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TypeAlias, TypeVar
 
 from flotil.engine.context import RunContext
 from flotil.engine.model.errors import CheckError
 from flotil.engine.wait.conditions import Lookup, WaitCondition, await_conditions
 from flotil.engine.wait.selection import NOT_READ_YET, ObjectQuery
-from flotil.errors import ClusterError
-from flotil.manifests import Json, dig
+from flotil.errors import ClusterError, InputError
+from flotil.manifests import Json, ObjectRef, dig
 from flotil.manifests.paths import locate
 from flotil.readiness import Health, Verdict
-from flotil.readiness.cel import assess_with_cel, check_expression
+from flotil.readiness.cel import LIMITS, assess_with_cel, check_expression
 from flotil.readiness.requirements import unmet_reason
 from flotil.readiness.verdict import current, in_progress
 from flotil.spec.bundle import ReadinessCheck
+from flotil.util import workers
+
+T = TypeVar("T")
+
+_SIMPLIFY = "Write a rule that builds no large strings, lists or maps."
+_Verdicts: TypeAlias = dict[ObjectRef, tuple[Json, Verdict]]
 
 
-def prepare_checks(checks: Sequence[ReadinessCheck]) -> None:
+async def prepare_checks(run: RunContext, checks: Sequence[ReadinessCheck]) -> None:
     """Raise InputError for invalid CEL, so that a run can stop before its first write."""
     for check in checks:
         for rule, expression in _cel_rules(check).items():
             if expression is not None and not check.disabled:
                 where = f"{_title(check)}: cel.{rule}"
-                check_expression(expression, where, secret=_is_secret(check))
+                verify = partial(check_expression, expression, where, secret=_is_secret(check))
+                try:
+                    await _in_worker(run, verify)
+                except workers.LimitError as error:
+                    message = f"{where}: compiling it {error.message}"
+                    raise InputError(message, remedy=_SIMPLIFY, retryable=error.retryable) from None
+
+
+async def _in_worker(run: RunContext, function: Callable[[], T]) -> T:
+    return await workers.call(function, LIMITS, str(run.request.driver.record.get("namespace", "")))
 
 
 async def await_checks(run: RunContext, checks: Sequence[ReadinessCheck]) -> None:
     """Return when all checks hold at once. Raises CheckError if waiting cannot help."""
     conditions = [
-        WaitCondition(_title(check), check.target_name, partial(_why_unmet, run, check))
+        WaitCondition(_title(check), check.target_name, partial(_why_unmet, run, check, {}))
         for check in checks
         if not check.disabled
     ]
     await await_conditions(run, conditions, CheckError)
 
 
-def _why_unmet(run: RunContext, check: ReadinessCheck, lookup: Lookup) -> str | None:
+async def _why_unmet(
+    run: RunContext, check: ReadinessCheck, verdicts: _Verdicts, lookup: Lookup
+) -> str | None:
+    """`verdicts` has each object's last one, which holds until the watch replaces the object."""
     query = partial(
         ObjectQuery,
         context=check.target_name,
@@ -49,8 +68,15 @@ def _why_unmet(run: RunContext, check: ReadinessCheck, lookup: Lookup) -> str | 
         results.append(lookup(query(labels=check.label_selector)))
     objects = {ref: obj for result in results for ref, obj in result.objects.items()}
     reasons = [result.absence for result in results if not result.objects]
+    for ref in verdicts.keys() - objects.keys():
+        del verdicts[ref]
     for ref in sorted(objects):
-        verdict = _evaluate(check, objects[ref])
+        if ref not in verdicts or verdicts[ref][0] is not objects[ref]:
+            try:
+                verdicts[ref] = objects[ref], await _evaluate(run, check, objects[ref])
+            except workers.LimitError as error:
+                raise ClusterError(f"{ref}: a rule {error.message}", remedy=_SIMPLIFY) from None
+        verdict = verdicts[ref][1]
         if verdict.health is Health.FAILED:
             raise ClusterError(f"{ref} failed: {verdict.message}")
         if verdict.health is not Health.CURRENT:
@@ -58,11 +84,12 @@ def _why_unmet(run: RunContext, check: ReadinessCheck, lookup: Lookup) -> str | 
     return min(reasons, key=lambda reason: reason == NOT_READ_YET, default=None)
 
 
-def _evaluate(check: ReadinessCheck, obj: Json) -> Verdict:
+async def _evaluate(run: RunContext, check: ReadinessCheck, obj: Json) -> Verdict:
     if dig(obj, "metadata", "deletionTimestamp"):
         return Verdict(Health.TERMINATING, "Terminating", "it is being deleted")
     secret = _is_secret(check)
-    verdict = assess_with_cel(obj, _cel_rules(check), secret=secret) if check.cel else current()
+    assess = partial(assess_with_cel, obj, _cel_rules(check), secret=secret)
+    verdict = await _in_worker(run, assess) if check.cel else current()
     if verdict.health is Health.CURRENT:
         for each in check.requirements:
             found = [value for _, value in locate(obj, each.json_path)]

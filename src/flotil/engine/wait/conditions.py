@@ -5,7 +5,7 @@ There is no deadline here. The run's phase names what is unmet, and its timeout 
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from flotil.engine.context import RunContext
@@ -22,7 +22,7 @@ class WaitCondition(NamedTuple):
 
     title: str
     context: str | None
-    why_unmet: Callable[[Lookup], str | None]
+    why_unmet: Callable[[Lookup], Awaitable[str | None] | str | None]
 
     def __str__(self) -> str:
         return f"{self.title} on {self.context}" if self.context else self.title
@@ -65,7 +65,8 @@ async def await_conditions(
             unmet = {}
             for condition in conditions:
                 with naming_errors(condition):
-                    if reason := condition.why_unmet(lookup):
+                    found = condition.why_unmet(lookup)
+                    if reason := await found if isinstance(found, Awaitable) else found:
                         unmet[f"waiting for {condition}: {reason}"] = reason
             for query in watchers.keys() - (used if unmet else set()):
                 watchers.pop(query)[1].cancel()
