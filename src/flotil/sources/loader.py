@@ -79,6 +79,16 @@ class Loader:
         found = await self._for_each(_resolve, sources)
         return tuple(dict.fromkeys(revision for each in found for revision in each))
 
+    async def digest_files(self, sources: Sequence[Source]) -> dict[str, list[str]]:
+        """Digest what is read from each fetched tree, by the name in its revision.
+
+        A tree that was given with its source has the name "". The digests cover Secrets' values.
+        """
+        found: dict[str, list[str]] = {}
+        for name, digest in filter(None, await self._for_each(_digest_files, sources)):
+            found.setdefault(name, []).append(digest)
+        return found
+
     async def load(
         self,
         sources: Sequence[Source],
@@ -213,6 +223,19 @@ async def _resolve(
 
             revisions += await helm.resolve(source.spec.helm, fetched.tree, context)
     return revisions
+
+
+async def _digest_files(
+    source: Source, context: SourceContext, _: FetchedSource | None
+) -> tuple[str, str] | None:
+    from flotil.sources.read_files import digest_of_files
+
+    if isinstance(source, SpecSource):
+        fetched = await fetchers.fetch(source, context)
+        if (tree := fetched.tree) and tree.confined:
+            name = fetched.revisions[0].source if fetched.revisions else ""
+            return name, await digest_of_files(source.spec, tree, context)
+    return None
 
 
 async def _load(

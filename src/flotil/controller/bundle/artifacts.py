@@ -6,14 +6,16 @@ those source revisions, or fails.
 
 import asyncio
 import contextlib
+import hmac
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import structs
 
+from flotil.controller.bundle import unchanged
 from flotil.controller.bundle.resources import BundleResource
-from flotil.controller.bundle.revisions import next_revision
+from flotil.controller.bundle.revisions import matches_spec, next_revision
 from flotil.controller.project.allowlist import Allowlist
 from flotil.controller.project.commits import CommitCache, SourceMovedError, keeping_renders
 from flotil.controller.registry import RegistryWatcher
@@ -84,13 +86,17 @@ class ArtifactCache:
     ) -> tuple[SourceStatus, ...]:
         """Fetch and cache what the sources hold now, and return their revisions."""
         artifact = await self._open(bundle, reads, (), members)
-        name = next_revision(bundle, artifact.sources) + bundle.commit_in(artifact.sources)
-        slot = self._slot(bundle.key, name, newest=True)
+        try:
+            sources = await _with_unchanged_files(bundle, artifact, members)
+        except BaseException:
+            self._close(artifact)
+            raise
+        slot = self._slot(bundle.key, _slot_name(next_revision(bundle, sources), sources), True)
         if slot.artifact:  # It is kept, since a chart may render differently each time.
             self._close(artifact)
         else:
             slot.artifact = artifact
-        return artifact.sources
+        return sources
 
     @contextlib.asynccontextmanager
     async def pinned(
@@ -102,8 +108,8 @@ class ArtifactCache:
         its own artifact, fetched again until one works, while the other clusters keep theirs.
         After `wait` seconds the caller gives up, and the fetch goes on for its next attempt.
         """
-        cluster, name = member.id, spec.rollout_id + bundle.commit_in(spec.sources)
-        newest = bundle.status.rollout_id + bundle.commit_in(bundle.status.sources)
+        cluster, name = member.id, _slot_name(spec.rollout_id, spec.sources)
+        newest = _slot_name(bundle.status.rollout_id, bundle.status.sources)
         slot = self._slot(bundle.key, name, name == newest)
         if private := slot.artifact is not None and cluster in slot.artifact.failed_on:
             slot = self._slot(bundle.key, f"{name} {cluster}", newest=False)
@@ -238,14 +244,14 @@ class ArtifactCache:
         additions, keys = FleetAdditions(), ReadVersions()
         async with contextlib.AsyncExitStack() as stack, fetch_deadline(spec.timeout):
             if link:
-                first = pins[:1] or (link.commit,)
+                first = unchanged.fetched(pins[:1]) or (link.commit,)
                 opening = self._commits.open(namespace, link.source, first[0], reads)
                 commit = await stack.enter_async_context(opening)
                 bundle = commit.bundle(name or resource.key.name, link.decryption)
                 additions, keys = commit.additions(link), dict(commit.key_versions)
             else:
                 bundle = Bundle._build((), resource.key.name, None, None, spec)
-            access = keeping_renders(self._access) if link else self._access
+            access = keeping_renders(self._access)
             loader = await stack.enter_async_context(Loader(access, reader, pins=pinned))
             renderer = Renderer(bundle, loader)
             targets = [offline_target(bundle, additions.add_to(member)) for member in members]
@@ -285,6 +291,41 @@ def offline_target(bundle: Bundle, member: Member) -> RenderTarget:
     return member_target(RenderTarget(bundle=bundle.name, namespace=bundle.namespace), member, {})
 
 
+def _slot_name(rollout_id: str, sources: Iterable[SourceStatus]) -> str:
+    """Each commit has a slot, or one that changed nothing would keep an old checkout on disk."""
+    return " ".join((rollout_id, *(each.revision for each in sources)))
+
+
+async def _with_unchanged_files(
+    bundle: BundleResource, artifact: SourceArtifact, members: Sequence[Member]
+) -> tuple[SourceStatus, ...]:
+    """Return the artifact's sources, dated from earlier commits if that keeps the rollout."""
+    first, status = bundle.project_source, bundle.status
+    own, old = artifact.sources[len(first) :], status.sources[len(first) :]
+    has_moved = own != unchanged.fetched(old)
+    is_known = any(each.digest for each in old) and not (has_moved or members)
+    if is_known and matches_spec(bundle, status.rollout_id, status.sources):
+        return *first, *old
+    files: dict[str, list[str]] = {}
+    if any(source.git or source.oci for source in artifact.bundle._spec.sources):
+        targets = (offline_target(artifact.bundle, artifact.additions.add_to(m)) for m in members)
+        with contextlib.suppress(FlotilError):  # Each cluster's render will report it.
+            async with fetch_deadline(bundle.spec.timeout):
+                files = await artifact.renderer.digest_files(targets)
+    new = [structs.replace(x, digest=_keyed(bundle.salt, files.get(x.source))) for x in own]
+    known = {each.source: each for each in old}
+    dated = *first, *(unchanged.following(known.get(each.source), each) for each in new)
+    # A commit is also the way to try again what has failed.
+    is_retry = status.clusters.failed and has_moved
+    is_same = not is_retry and matches_spec(bundle, status.rollout_id, dated)
+    return dated if is_same else (*first, *new)
+
+
+def _keyed(key: str, digests: list[str] | None) -> str:
+    text = " ".join(sorted(digests or ())).encode()
+    return hmac.digest(key.encode(), text, "sha256").hex()[:16] if digests else ""
+
+
 def _allowlist(bundle: BundleResource) -> Allowlist | None:
     return Allowlist.of(bundle.project) if bundle.project else None
 
@@ -299,7 +340,8 @@ def _statuses(found: Iterable[SourceRevision]) -> list[SourceStatus]:
 
 def _check_published(found: Iterable[SourceStatus], spec: TargetSpec, *, whole: bool) -> None:
     """Refuse a source that the leader did not publish. Unless `whole`, it may have had more."""
-    moved = {*found} ^ {*spec.sources} if whole else {*found} - {*spec.sources}
+    published = {*unchanged.fetched(spec.sources)}
+    moved = {*found} ^ published if whole else {*found} - published
     if moved:
         message = f"{min(each.source for each in moved)} has changed since this rollout began"
         raise SourceMovedError(message, retryable=True)

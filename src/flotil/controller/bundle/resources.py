@@ -81,6 +81,8 @@ class BundleResource:
     """Comes from the controller's key, so that a rollout's ID confirms no guess at the spec."""
     suspensions: Suspensions = field(default_factory=Suspensions)
     """What `flotil suspend` has written. If that is the whole bundle, `spec.suspend` is set."""
+    link_version: str = ""
+    """A digest of the spec of a Project's Bundle, which an unrelated commit does not change."""
 
     @classmethod
     def of(cls, obj: Json) -> "BundleResource":
@@ -106,11 +108,25 @@ class BundleResource:
         owners = tuple(each["uid"] for each in obj["metadata"].get("ownerReferences") or ())
         stored = msgspec.json.encode(raw)
         content += link.render
-        return cls(meta, spec, problem, content, status, link, stored, owners, suspensions=paused)
+        dated = {**raw["project"], "commit": link.since or link.commit.revision, "since": ""}
+        version = hashlib.sha256(msgspec.json.encode(raw | {"project": dated}, order="sorted"))
+        parts = meta, spec, problem, content, status, link, stored, owners
+        return cls(*parts, suspensions=paused, link_version=version.hexdigest())
 
     @property
     def key(self) -> ObjectKey:
         return self.meta.key
+
+    @property
+    def spec_version(self) -> object:
+        """It changes with the spec, unless only a commit has come that leaves its files alone."""
+        return self.link_version or self.meta.generation
+
+    @property
+    def project_source(self) -> tuple[SourceStatus, ...]:
+        """The first of its sources, if it has a Project."""
+        link = self.project
+        return (structs.replace(link.commit, since=link.since),) if link else ()
 
     @property
     def has_stages(self) -> bool:
@@ -140,11 +156,11 @@ class BundleResource:
         return ",".join(filter(None, (self.meta.annotations.get(RECONCILE_ID), inherited)))
 
     def commit_in(self, sources: tuple[SourceStatus, ...]) -> str:
-        """Return the commit of its project, which is always the first of its sources."""
-        return sources[0].revision if self.project and sources else ""
+        """Return the commit of its project, its first source, from which its files date."""
+        return (sources[0].since or sources[0].revision) if self.project and sources else ""
 
     def is_behind(self, target: "TargetResource") -> bool:
-        """Whether the cluster has yet to render the commit that the status names."""
+        """Whether the cluster has yet to render the files of the commit that the status names."""
         proposal = target.status.proposal
         return proposal is not None and proposal.commit != self.commit_in(self.status.sources)
 

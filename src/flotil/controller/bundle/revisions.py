@@ -13,6 +13,7 @@ import msgspec
 
 from flotil.controller.bundle import gates
 from flotil.controller.bundle.resources import APPROVE, BundleResource, TargetResource
+from flotil.controller.bundle.unchanged import effective
 from flotil.controller.runtime.client import ObjectMeta
 from flotil.sources.model import SourceRevision
 from flotil.sources.work_tree import commit_of
@@ -46,7 +47,7 @@ def is_published(bundle: BundleResource) -> bool:
     status = bundle.status
     if not (status.hold or gates.are_accepted(bundle)):
         return False
-    if bundle.project and status.sources[:1] != (bundle.project.commit,):
+    if bundle.project and effective(status.sources[:1]) != effective(bundle.project_source):
         return False
     return bundle.problem is None and matches_spec(bundle, status.rollout_id, status.sources)
 
@@ -65,7 +66,7 @@ def matches_spec(
 def _digest_of(bundle: BundleResource, sources: tuple[SourceStatus, ...], salt: str) -> str:
     # A project's commit counts only by what it renders to, so that other bundles' changes neither
     # restart this one's rollout nor void its approvals.
-    own = sources[1:] if bundle.project else sources
+    own = effective(sources[1:] if bundle.project else sources)
     return digest(salt or bundle.meta.uid, bundle.content, own)
 
 

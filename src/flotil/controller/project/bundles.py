@@ -4,14 +4,16 @@ A commit decides what the Bundles hold. Their namespace, their account and every
 the Project, so whoever can commit gains no right that the Project lacks.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import msgspec
 from msgspec import structs
 
 from flotil.controller.bundle import revisions
 from flotil.controller.bundle.resources import BUNDLES, RECONCILE, TAKE_OVER, BundleResource
+from flotil.controller.bundle.unchanged import following
 from flotil.controller.project.commits import Commit
 from flotil.controller.project.resources import PROJECT_LABEL, PROJECTS, ProjectResource
 from flotil.controller.runtime.client import CachedClient, replacing, to_json
@@ -24,6 +26,14 @@ from flotil.spec.project_link import ProjectLink
 from flotil.spec.requests import RECONCILE_ID, without_suspensions
 
 _RESERVED_PREFIX = "flotil.dev/"
+
+
+class BundleDigests(NamedTuple):
+    """Keyed digests of a bundle at one commit. Each is empty if it could not be made."""
+
+    render: str = ""
+    inputs: str = ""
+    """It covers the spec, the Fleet file's entries, and the files that are read from the commit."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,12 +92,14 @@ def declared_bundles(
     project: ProjectResource,
     commit: Commit,
     additions: FleetAdditions,
-    renders: Mapping[str, str],
+    digests: Mapping[str, BundleDigests],
     links: Mapping[str, ProjectLink],
+    settled: Collection[str],
 ) -> list[DesiredBundle]:
     """Return the commit's bundles, in dependency order.
 
-    One with an empty digest in `renders` keeps the digest in its link, and so its revision.
+    One that did not render keeps the digest in its link, and so its revision. If the commit leaves
+    a `settled` one alone, its link says since when, and its clusters have nothing to do.
     """
     declared, request = commit.project.declared, take_over_request(project)
     common = ProjectLink(
@@ -109,12 +121,19 @@ def declared_bundles(
             decryption=spec.decryption or project.spec.decryption,
         )
         metadata = meta.labels, meta.annotations
+        (render, inputs), old = digests[name], links.get(name, common)
         link = structs.replace(
             common,
-            render=renders[name] or links.get(name, common).render,
-            unrendered=not renders[name],
+            render=render or old.render,
+            unrendered=not render,
+            inputs=inputs,
             metadata=revisions.digest(metadata),
         )
+        is_alike = (old.render, old.source, old.state) == (link.render, link.source, "Declared")
+        if is_alike and (name in settled or old.commit == link.commit):
+            before = structs.replace(old.commit, digest=old.inputs, since=old.since)
+            dated = following(before, structs.replace(link.commit, digest=inputs))
+            link = structs.replace(link, since=dated.since)
         requests = {TAKE_OVER: request} if request else {}
         found.append(
             DesiredBundle(
@@ -147,7 +166,8 @@ def departed(bundle: BundleResource, newest: ProjectLink) -> DesiredBundle:
         departure = revisions.digest(bundle.meta.uid, bundle.meta.generation)
         old = structs.replace(old, state="Departed", departure=departure)
     kept = {name: getattr(old, name) for name in ("render", "metadata", "state", "departure")}
-    return replace(desired, link=structs.replace(newest, **kept, orphan=old.orphan))
+    link = structs.replace(newest, **kept, orphan=old.orphan, inputs="", since="")
+    return replace(desired, link=link)
 
 
 class BundleWriter:

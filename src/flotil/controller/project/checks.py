@@ -7,11 +7,12 @@ concerned, so that it holds up no other.
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 from flotil.controller.bundle.artifacts import fetch_deadline, offline_target
 from flotil.controller.hub import HubContext
 from flotil.controller.project.allowlist import Allowlist
+from flotil.controller.project.bundles import BundleDigests
 from flotil.controller.project.commits import Commit, keeping_renders
 from flotil.controller.project.resources import ProjectResource
 from flotil.controller.runtime.references import ReadVersions
@@ -34,16 +35,27 @@ _AT_ONCE = 4
 _TIME_FOR_EACH = "2m"
 
 
+class _Renders(NamedTuple):
+    key: object
+    by_cluster: dict[str, Rendered]
+    digest: str
+
+
+RenderMemory: TypeAlias = dict[str, _Renders]
+"""The last renders of each of a project's bundles."""
+
+
 async def check_commit(
     hub: HubContext,
     project: ProjectResource,
     commit: Commit,
     additions: FleetAdditions,
     reads: ReadVersions,
-) -> dict[str, str]:
-    """Return each bundle's digest, or "" if it did not render for every cluster.
+    memory: RenderMemory,
+) -> dict[str, BundleDigests]:
+    """Return each bundle's digests, or raise InputError for the first bundle that has a mistake.
 
-    Raises InputError for the first bundle that has a mistake.
+    A bundle is rendered only if `memory` lacks its renders from the same input.
     """
     namespace, declared = project.key.namespace, commit.project.declared
     members = [additions.add_to(each) for each in hub.registry.visible(namespace).values()]
@@ -59,7 +71,12 @@ async def check_commit(
     check_coverage(commit.project, {n: [m.name for m in each] for n, each in selected.items()})
 
     renders: dict[str, dict[str, Rendered]] = {}
+    digests = dict.fromkeys(declared, BundleDigests())
     errors: dict[str, InputError] = {}
+    for name in memory.keys() - declared.keys():
+        del memory[name]
+    digest = hub.installation.digest
+    fleet = digest(additions.entries)
     reader = Allowlist.of(project.spec).reader(hub.references, hub.registry, namespace, reads)
 
     async def render(name: str) -> None:
@@ -69,7 +86,20 @@ async def check_commit(
                 Loader(keeping_renders(hub.access), reader) as loader,
                 fetch_deadline(_TIME_FOR_EACH),
             ):
-                renders[name] = await _render(Renderer(bundle, loader), bundle, selected[name])
+                renderer, chosen, own = Renderer(bundle, loader), selected[name], bundle._spec
+                files, revisions = await _read(renderer, bundle, chosen)
+                inputs = (
+                    digest(own, commit.path_of(name), fleet, files) if revisions is not None else ""
+                )
+                key = inputs, revisions, chosen, project.meta.generation
+                if not (inputs and name in memory and memory[name].key == key):
+                    memory.pop(name, None)
+                    found = await _render(renderer, bundle, chosen)
+                    memory[name] = _Renders(key, found, _digest(hub, found, len(chosen)))
+                renders[name] = memory[name].by_cluster
+                digests[name] = BundleDigests(memory[name].digest, inputs)
+                if not memory[name].digest:  # What was missing may be there next time.
+                    del memory[name]
         except FlotilError as error:
             if isinstance(error, InputError) and not error.retryable:
                 errors[name] = _located(declared[name].origin, name, error)
@@ -78,7 +108,19 @@ async def check_commit(
     if first := next(filter(errors.__contains__, declared), None):
         raise errors[first]
     _check_overlap(commit, [member for member in members if not member.paused], renders)
-    return {name: _digest(hub, renders.get(name, {}), len(selected[name])) for name in declared}
+    return digests
+
+
+async def _read(
+    renderer: Renderer, bundle: Bundle, members: Sequence[Member]
+) -> tuple[list[str], object]:
+    """Return the digests of its files in the commit, and its other sources' revisions or None."""
+    targets = [offline_target(bundle, member) for member in members]
+    try:
+        revisions = await renderer.resolve(targets)
+        return sorted((await renderer.digest_files(targets)).get("", ())), revisions
+    except FlotilError:
+        return [], None  # The render reports it, unless it concerns only a paused cluster.
 
 
 def _check_overlap(

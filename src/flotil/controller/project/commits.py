@@ -34,7 +34,7 @@ _Key = tuple[str, ProjectSource, SourceStatus | None]
 
 
 def keeping_renders(access: SourceAccess) -> SourceAccess:
-    """Each commit renders every bundle again, and most of their charts have not changed."""
+    """Each commit has loaders of its own, and most of their charts have not changed."""
     return replace(access, keeps_renders=True)
 
 
@@ -71,9 +71,13 @@ class Commit:
             raise InputError(f"{self.tree.label}: the project has no bundle {name}")
         spec = declared.document.spec
         spec = structs.replace(spec, suspend=False, decryption=spec.decryption or decryption)
-        tree = replace(self.tree, start=os.path.relpath(declared.path.parent, self.tree.root))
+        tree = replace(self.tree, start=self.path_of(name))
         sources = (SpecSource(each, Path(), tree) for each in spec.sources)
         return Bundle._build((), name, None, None, spec)._with_sources(sources)
+
+    def path_of(self, name: str) -> str:
+        """Return the folder that a bundle's paths start from."""
+        return os.path.relpath(self.project.declared[name].path.parent, self.tree.root)
 
     def additions(self, link: ProjectLink) -> FleetAdditions:
         """Return the Fleet file's entries, with the variables that a link leaves out."""
@@ -135,7 +139,8 @@ class CommitCache:
         context = SourceContext(self._access, self._references.reader(namespace, reads), pins)
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(context.close)
-            tree, found = await _fetch_tree(source, context)
+            with context.quota():
+                tree, found = await _fetch_tree(source, context)
             if pin and found != pin:
                 raise SourceMovedError(f"{pin.source} is no longer the project's source")
             if self._cached((namespace, source, found)):
@@ -143,7 +148,8 @@ class CommitCache:
                 known = self._cached((namespace, source, found))
                 return known or await self._fetch(namespace, source, found, reads)
             try:
-                project, fleet = await run_in_thread(lambda: _read(tree))
+                with context.quota():
+                    project, fleet = await run_in_thread(lambda: _read(tree))
             except InputError as error:
                 raise RefusedCommitError(found, error) from None
             trusted = source.verify and source.verify.secret_ref

@@ -8,11 +8,11 @@ from functools import partial
 
 from flotil.controller.bundle.artifacts import fetch_deadline
 from flotil.controller.bundle.poller import SourcePoller
-from flotil.controller.bundle.resources import RECONCILE
+from flotil.controller.bundle.resources import RECONCILE, BundleResource
 from flotil.controller.hub import HubContext
 from flotil.controller.project import bundles
-from flotil.controller.project.bundles import BundleWriter, DesiredBundle
-from flotil.controller.project.checks import check_commit
+from flotil.controller.project.bundles import BundleDigests, BundleWriter, DesiredBundle
+from flotil.controller.project.checks import RenderMemory, check_commit
 from flotil.controller.project.commits import Commit, RefusedCommitError
 from flotil.controller.project.resources import ProjectResource
 from flotil.controller.runtime.informer import ObjectKey
@@ -40,7 +40,7 @@ class _CheckResult:
     """The check of one commit. A refusal lasts until `expires`, or until `reads` change."""
 
     inputs: object
-    outcome: dict[str, str] | InputError
+    outcome: dict[str, BundleDigests] | InputError
     reads: ReadVersions
     expires: float
 
@@ -51,6 +51,7 @@ class _ProjectState:
 
     stack: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
     checked: _CheckResult | None = None
+    renders: RenderMemory = field(default_factory=dict)
     name: str = ""
     """The project's name in the commit that was accepted last, which its status may yet lack."""
 
@@ -129,11 +130,14 @@ class SourceFollower:
             bundles.check_declared(project, each, existing[name])
         links = {name: each.project for name, each in existing.items() if each and each.project}
         known = {
-            name: "" if link.unrendered else link.render
+            name: BundleDigests("" if link.unrendered else link.render, link.inputs)
             for name, link in links.items()
             if link.commit == commit.id
         }
-        desired = partial(bundles.declared_bundles, project, commit, additions, links=links)
+        settled = {name for name, each in existing.items() if each and _is_ready(each)}
+        desired = partial(
+            bundles.declared_bundles, project, commit, additions, links=links, settled=settled
+        )
         if known.keys() == declared.keys():
             return desired(known)
 
@@ -142,14 +146,16 @@ class SourceFollower:
         inputs = commit.id, meta.uid, meta.generation, meta.annotations.get(RECONCILE), members
         if not (checked and checked.inputs == inputs and self._is_valid(checked)):
             reads: ReadVersions = {}
-            outcome: dict[str, str] | InputError
+            outcome: dict[str, BundleDigests] | InputError
             try:
-                outcome = await check_commit(hub, project, commit, additions, reads)
+                outcome = await check_commit(hub, project, commit, additions, reads, state.renders)
                 writer = BundleWriter(hub.cache.bundles, project)
                 for wanted in desired(outcome):
                     there = existing[wanted.name]
                     is_leaving = there and there.meta.deleting
-                    if not is_leaving and (why := await writer.refusal(wanted, there)):
+                    link, old = wanted.link, links.get(wanted.name)
+                    is_same = link.since and old and old.metadata == link.metadata
+                    if not (is_leaving or is_same) and (why := await writer.refusal(wanted, there)):
                         raise InputError(f"{declared[wanted.name].origin}: {why}")
             except InputError as error:
                 outcome = error
@@ -180,3 +186,8 @@ class SourceFollower:
                     f"{key.name} follows a project named {name} already",
                     remedy="Rename one of the two.",
                 )
+
+
+def _is_ready(bundle: BundleResource) -> bool:
+    """Any other may be waiting for something that a commit changes in another bundle."""
+    return any((each.type, each.status) == ("Ready", "True") for each in bundle.status.conditions)

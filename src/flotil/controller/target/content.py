@@ -219,9 +219,11 @@ class ContentSelector:
             member = artifact.additions.add_to(member)
             render = partial(render_for_member, run, artifact.renderer, member)
             rendered = await render_with_secrets(render, exports, exports.keys())
+        since = {each.source: each.since for each in spec.sources if each.since}
+        found = [replace(x, revision=since.get(x.source, x.revision)) for x in rendered.sources]
         if commit := ctx.bundle.commit_in(spec.sources):
-            first = SourceRevision(spec.sources[0].source, commit)
-            sources = tuple(dict.fromkeys((first, *rendered.sources)))
+            found.insert(0, SourceRevision(spec.sources[0].source, commit))
+        if (sources := tuple(dict.fromkeys(found))) != rendered.sources:
             rendered = replace(rendered, sources=sources, commit=commit_of(sources))
         return TargetContent(
             rollout_id=spec.rollout_id,

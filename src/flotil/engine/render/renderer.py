@@ -1,15 +1,16 @@
 """Render one bundle for each of its clusters: load, label, substitute, and then override.
 
 Clusters with equal inputs get the same result, and the others share every object that does not
-differ, so callers must not modify a result. Nothing is awaited between a cache lookup and the store
-that follows it, so renders may run concurrently.
+differ, so callers must not modify a result. Renders may run concurrently. Those of a large bundle
+take turns in a thread, which leaves the event loop to other bundles, locks and signals.
 """
 
 import asyncio
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import TypeVar
 
 import msgspec
 
@@ -26,6 +27,7 @@ from flotil.engine.render.vars_from import render_with_read
 from flotil.errors import InputError, Suggestion
 from flotil.manifests import Manifest, ObjectRef, annotations_of, labels_of
 from flotil.manifests.variables import OPT_OUT, Substitution, opts_out
+from flotil.sources.concurrency import run_in_thread
 from flotil.sources.inputs import ObjectSource, Source
 from flotil.sources.loader import Loader
 from flotil.sources.model import (
@@ -39,6 +41,10 @@ from flotil.sources.work_tree import WorkTree
 from flotil.spec.fleet import Override
 from flotil.spec.selection import selects_cluster, takes_variables
 
+T = TypeVar("T")
+
+_ON_THE_LOOP = 200
+"""A bundle is small up to this product of its objects and overrides."""
 REMOVE_WHOLE_BUNDLE = Suggestion(
     "To remove a whole bundle, use destroy.", hub="To remove a whole bundle, delete its Bundle."
 )
@@ -80,6 +86,7 @@ class Renderer:
         self._bundle, self._spec, self._loader = bundle, bundle._spec, loader
         self._sources = ClusterSources(bundle)
         self._takes_variables = takes_variables(self._spec)
+        self._turn = asyncio.Lock()
         self._bases: dict[Hashable, _Base] = {}
         self._work_trees: dict[Hashable, WorkTree] = {}
         self._in_text: dict[Hashable, Substitution] = {}
@@ -104,6 +111,10 @@ class Renderer:
         with suppress(ClusterRequiredError):
             revisions += tuple((await self._loader.variables(self._spec.vars_from)).revisions)
         return tuple(dict.fromkeys(revisions))
+
+    async def digest_files(self, targets: Iterable[RenderTarget]) -> dict[str, list[str]]:
+        """Digest what these clusters read from each fetched tree, as the loader does."""
+        return await self._loader.digest_files(self.sources_for(targets))
 
     def needs_cluster(self, sources: Sequence[Source]) -> bool:
         """Check whether these sources, or the bundle's variables, are read from the cluster."""
@@ -164,9 +175,18 @@ class Renderer:
         except UnsetVariablesError as missing:
             raise missing_error([(target.cluster, missing.places)], 1) from None
         namespace = target.namespace if draft.overrides or draft.withheld else None
-        if namespace not in draft.finished:
-            draft.finished[namespace] = self._finish(draft, namespace)
-        return draft.finished[namespace]
+
+        def finish() -> Rendered:
+            known = draft.finished.get(namespace)
+            return known or draft.finished.setdefault(namespace, self._finish(draft, namespace))
+
+        return draft.finished.get(namespace) or await self._compute(draft.rendered, finish)
+
+    async def _compute(self, subject: LoadResult | Rendered, work: Callable[[], T]) -> T:
+        if len(subject.manifests) * (1 + len(self._spec.overrides)) <= _ON_THE_LOOP:
+            return work()
+        async with self._turn:
+            return await run_in_thread(work)
 
     def _finish(self, draft: _Draft, namespace: str | None) -> Rendered:
         rendered, manifests = draft.rendered, draft.rendered.manifests
@@ -236,8 +256,21 @@ class Renderer:
             message = f"the sources of bundle {self._bundle.name} hold no objects"
             check = "Check the paths, or the command that made the input."
             raise InputError(message, remedy=(check, REMOVE_WHOLE_BUNDLE))
+        expansions = in_values, in_text
+        return await self._compute(
+            loaded, partial(self._draft_of, loaded, sources, target, given, inputs, expansions)
+        )
 
-        base = self._base(loaded)
+    def _draft_of(
+        self,
+        loaded: LoadResult,
+        sources: Sequence[Source],
+        target: RenderTarget,
+        given: Mapping[str, str],
+        inputs: Hashable,
+        expansions: tuple[Substitution, Substitution],
+    ) -> _Draft:
+        base, mode, (in_values, in_text) = self._base(loaded), self._spec.substitute, expansions
         cluster = target.cluster, target.labels, target.cluster_namespace, target.cluster_type
         overrides = enumerate(self._spec.overrides)
         selected = tuple(i for i, each in overrides if selects_cluster(each.clusters, *cluster))

@@ -3,17 +3,14 @@
 Values are passed through a pipe, since they may be secret. Only the chart is written to disk.
 """
 
-import asyncio
 import json
 import os
 import re
 import shutil
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
-from weakref import WeakKeyDictionary
 
 from flotil.errors import InputError
 from flotil.sources import programs
@@ -22,14 +19,14 @@ from flotil.sources.helm.capabilities import Capabilities
 from flotil.sources.helm.chart import Chart
 from flotil.sources.helm.features import TemplateFeature
 from flotil.sources.session import SourceContext
+from flotil.util.slots import slot
 
 if TYPE_CHECKING:
     from flotil.sources.helm.api_proxy import ApiProxy
 
-MAX_PROCESSES = min(max(os.cpu_count() or 1, 2), 8)
+MAX_PROCESSES = programs.AT_ONCE
 _OLDEST = (3, 17)
 _API_VERSION = re.compile(r"[-./\w]+")
-_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +73,13 @@ async def template(
     else:
         apis = filter(_API_VERSION.fullmatch, sorted(given.capabilities.api_versions))
         options += [f"--api-versions={api}" for api in apis]
-    async with _slot() as give_up_slot, AsyncExitStack() as stack:
+    async with (
+        slot("render", context.tenant, MAX_PROCESSES) as give_up_slot,
+        AsyncExitStack() as stack,
+    ):
         home = context.workspace.scratch()
         stack.callback(shutil.rmtree, home, ignore_errors=True)
-        if server:
+        if server:  # While it waits for a slow cluster, it holds no slot.
             kubeconfig = await stack.enter_async_context(server.serving(give_up_slot))
             (home / "kubeconfig").touch(0o600)
             (home / "kubeconfig").write_text(json.dumps(kubeconfig))
@@ -128,7 +128,15 @@ def _environment(home: Path, context: SourceContext) -> dict[str, str]:
 
 
 async def helm_version(name: str, context: SourceContext) -> str:
-    return await context.once("helm version", lambda: _read_version(name, context))
+    async def ask(last: str | None) -> str:
+        return last or await _read_version(name, context)
+
+    async def read() -> str:
+        # A hub has a loader for each Bundle at each commit, and its Helm does not change.
+        key = context.tenant, "helm version", os.environ.get("PATH")
+        return await context.access.shared.in_memory.get(key, ask)
+
+    return await context.once("helm version", read)
 
 
 async def _read_version(name: str, context: SourceContext) -> str:
@@ -141,20 +149,3 @@ async def _read_version(name: str, context: SourceContext) -> str:
             remedy="Check what `helm version` prints, and install a newer one.",
         )
     return found[0].decode()
-
-
-@asynccontextmanager
-async def _slot() -> AsyncIterator[Callable[[], None]]:
-    """Limit Helm processes. One that waits for a slow cluster can release its slot early."""
-    slots = _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(MAX_PROCESSES))
-    await slots.acquire()
-    held = [slots]
-
-    def release() -> None:
-        if held:
-            held.pop().release()
-
-    try:
-        yield release
-    finally:
-        release()

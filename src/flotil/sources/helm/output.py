@@ -12,6 +12,7 @@ from flotil.manifests import (
     ObjectRef,
     Origin,
     dig,
+    limits,
     manifests_from_objects,
     parse_documents,
 )
@@ -42,12 +43,14 @@ def read_output(
 
     Origins have no line, as Helm does not report one.
     """
+    limits.reserve_to_parse(label, output, len(output))
     pieces = [b"", *_SOURCE.split(output)]
     manifests = []
     for path, text in zip(pieces[::2], pieces[1::2], strict=True):
         inside = printable(path.decode(errors="replace"))
         origin = Origin(label + inside, from_crds=bool(_FROM_CRDS.match(inside)))
-        found = crds.get((path, text)) or _objects(text, origin, tests=tests)
+        with limits.separate_quota():
+            found = crds.get((path, text)) or _objects(text, origin, tests=tests)
         if origin.from_crds:
             crds[path, text] = found
         manifests += found

@@ -35,6 +35,7 @@ async def render_or_recall(
 
     async def render() -> HelmOutput:
         cache, key = context.workspace.cache, await _key(given, context)
+        key = key if context.access.local else context.cache_key(key)
         if kept := cache.recall(key):
             with suppress(InvalidTag, ValueError):  # A damaged entry is rendered again.
                 data = _cipher_for(key).decrypt(kept[:_NONCE_BYTES], kept[_NONCE_BYTES:], None)
