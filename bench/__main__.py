@@ -11,7 +11,18 @@ import sys
 from bench.timing import BenchError
 from flotil.errors import FlotilError
 
-BENCHMARKS = ("apply", "history", "peers", "fleet", "project", "charts", "drift", "move", "scale")
+BENCHMARKS = (
+    "apply",
+    "history",
+    "peers",
+    "fleet",
+    "project",
+    "charts",
+    "drift",
+    "move",
+    "scale",
+    "hub_sharing",
+)
 
 
 def main(arguments: list[str]) -> int:
