@@ -279,11 +279,15 @@ async def index(rig: Rig) -> list[Row]:
         versions = ["1.0.0", *(f"0.{minor}.0" for minor in range(96))]
         sections += [f"  {name}:\n", *(entry.replace("VERSION", each) for each in versions)]
     text = f"apiVersion: v1\nentries:\n{''.join(sections)}generated: now\n"
+    # This one needs no index. It loads the code, whose memory is not the index's.
+    helm = {"chart": f"http://{rig.host.address}/{names[-1]}.tgz"}
+    await rig.create(BUNDLES, names[-1], sources=[{"helm": helm}])
+    await rig.until_ready(1)
     rig.host.files["index.yaml"], asked, before = text.encode(), rig.host.asked, rig.megabytes()
     for name in names[:SHARERS]:
         helm = {"repo": f"http://{rig.host.address}", "chart": name, "version": "^1"}
         await rig.create(BUNDLES, name, sources=[{"helm": helm}], interval=f"{INTERVAL}s")
-    await rig.until_ready(SHARERS)
+    await rig.until_ready(SHARERS + 1)
     await asyncio.sleep(INTERVAL)
     earlier, cpu = asked["index 304"], rig.cpu()
     await asyncio.sleep(2 * INTERVAL)

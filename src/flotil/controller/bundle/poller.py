@@ -4,6 +4,7 @@ A poll at the interval takes an answer that another resource has had since, and 
 interval after that answer. So the resources of one repository come to share one request.
 """
 
+import math
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -68,7 +69,8 @@ class SourcePoller(Generic[T]):
         reads: ReadVersions = {}
         not_before = now
         if last and last.trigger == trigger:
-            not_before = max(last.ended, now - interval / 2, self._changed.get(key, last.ended))
+            after_failure = last.ended if last.error else -math.inf
+            not_before = max(now - interval / 2, self._changed.get(key, after_failure))
         self.fetching.add(key)
         self._uids[key] = meta.uid
         try:
