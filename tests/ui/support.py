@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import socket
 
 import aiohttp
 from yarl import URL
@@ -9,6 +10,7 @@ from yarl import URL
 from flotil import ui
 from flotil.fleet import Fleet
 from flotil.kube import Client, Config, is_allowed
+from tests.fleet.registry.builders import b64
 from tests.support import objects
 from tests.support.harness import eventually
 
@@ -124,3 +126,24 @@ def nodes(tree):
 
 def text_of(changes):
     return "\n".join(line["text"] for change in changes for line in change["lines"])
+
+
+def kubeconfig_for(path, **contexts):
+    """Write a kubeconfig with a context for each Config, of which the first is current."""
+    config = {"clusters": [], "users": [], "contexts": [], "current-context": next(iter(contexts))}
+    for name, each in contexts.items():
+        trust = {"certificate-authority-data": b64(each.ca_data)} if each.ca_data else {}
+        config["clusters"].append({"name": name, "cluster": {"server": each.server, **trust}})
+        config["users"].append({"name": name, "user": {"token": each.token} if each.token else {}})
+        context = {"cluster": name, "user": name, "namespace": each.namespace}
+        config["contexts"].append({"name": name, "context": context})
+    path.write_text(json.dumps(config))
+    return path
+
+
+@contextlib.contextmanager
+def dead_address():
+    """The URL of a port that is ours, and refuses every connection."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"

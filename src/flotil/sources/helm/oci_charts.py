@@ -1,8 +1,8 @@
 """Fetch a chart from an OCI registry."""
 
 import re
-from functools import partial
 from dataclasses import replace
+from functools import partial
 
 from flotil.errors import InputError
 from flotil.sources.concurrency import run_in_thread

@@ -1,7 +1,7 @@
 """Pull from an OCI registry. Every manifest and layer is checked against its digest."""
 
 import re
-from collections.abc import Hashable, Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlencode

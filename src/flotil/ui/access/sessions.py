@@ -1,5 +1,6 @@
 """Tell who sent a request: the holder of the printed link, or someone who has signed in."""
 
+import asyncio
 import base64
 import contextlib
 import hmac
@@ -16,7 +17,7 @@ from flotil.engine import Cluster
 from flotil.kube import Config, CredentialError, current_user
 from flotil.ui.access.guards import Origins
 from flotil.ui.access.settings import SignIn
-from flotil.ui.access.viewer import Viewer
+from flotil.ui.access.viewer import CONCURRENCY, Viewer
 from flotil.ui.errors import BadTokenError, SessionExpiredError, SignedOutError
 
 _TOKEN = re.compile(r"[!-~]{1,16384}")
@@ -67,6 +68,8 @@ class Sessions(Access):
         self.methods = ["token", *["oidc"] * bool(settings.oidc)]
         self._hub, self._lifetime, self._origins = hub, settings.lifetime, origins
         self._viewers: dict[str, Viewer] = {}
+        # Anyone may try a token, and each try costs the hub a connection.
+        self._signing_in = asyncio.Semaphore(4)
 
     def viewer(self, request: web.Request, *, for_data: bool = True) -> Viewer:
         key = self._origins.cookie(request, "flotil-session")
@@ -91,9 +94,10 @@ class Sessions(Access):
             token=token,
         )
         async with contextlib.AsyncExitStack() as stack:
-            cluster = await stack.enter_async_context(Cluster(lambda _: config, None, 4))
+            cluster = await stack.enter_async_context(Cluster(lambda _: config, None, CONCURRENCY))
             try:
-                user = await current_user(cluster._client)
+                async with self._signing_in:
+                    user = await current_user(cluster._client)
             except CredentialError:
                 user = ""
             if user in ("", "system:anonymous"):

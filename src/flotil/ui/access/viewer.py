@@ -4,12 +4,15 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 
 from flotil.engine import Cluster
 from flotil.errors import ClusterError
 from flotil.kube import CredentialError, is_allowed
 from flotil.ui.errors import SessionExpiredError
+from flotil.util.tasks import for_each
+
+CONCURRENCY = 8
 
 _REMEMBERED = 10.0
 """A right that is taken away, or a token that is revoked, counts for this many more seconds."""
@@ -54,6 +57,13 @@ class Viewer:
             except (ClusterError, TimeoutError):
                 self._silent_until = time.monotonic() + _REMEMBERED
         return True
+
+    async def ask_ahead(
+        self, check: Callable[[str], Awaitable[bool]], namespaces: Collection[str]
+    ) -> None:
+        """Have a check's answers remembered, without waiting for one namespace after another."""
+        if not await check(""):
+            await for_each(namespaces, check, CONCURRENCY)
 
     @contextlib.contextmanager
     def acting(self) -> Iterator[Cluster]:

@@ -45,6 +45,8 @@ class Inventory:
     account: str | None
     member: Member = field(compare=False)
     config: Config = field(compare=False)
+    down: FlotilError | None = field(compare=False)
+    """Why the cluster is known not to answer, so that nobody need wait for it."""
 
 
 class Source(ABC):
@@ -54,7 +56,6 @@ class Source(ABC):
 
     def __init__(self, refresh: float) -> None:
         self.changes = Signal()
-        self._refresh = refresh
         self._inspections = SharedReads[engine.Inspection](min(refresh, _FRESH_SECONDS))
         self._histories = SharedReads[engine.BundleHistory](min(refresh, _FRESH_SECONDS))
 
@@ -208,6 +209,9 @@ async def _history(inventory: Inventory, diff: engine.DiffRequest | None) -> eng
 
 
 async def _read(inventory: Inventory, read: Callable[[engine.Run], Awaitable[_T]]) -> _T:
+    if inventory.down:
+        raise inventory.down.with_traceback(None)
+
     def load(target: str | None) -> Config:
         if target is not None:
             raise InputError(f"targetName {target}: the dashboard reads only the bundle's cluster")

@@ -29,7 +29,7 @@ from flotil.output.text import describe_clusters
 from flotil.spec.status import SourceStatus
 from flotil.ui import documents as d
 from flotil.ui.access.viewer import Viewer
-from flotil.ui.errors import ForbiddenError, LoadingError, NotFoundError
+from flotil.ui.errors import ForbiddenError, LoadingError, NotFoundError, SignedOutError
 from flotil.ui.sources import hub_actions, hub_documents, states
 from flotil.ui.sources.base import Inventory, Source, dependency
 from flotil.ui.sources.changes import published_groups
@@ -38,6 +38,7 @@ from flotil.ui.sources.members import Members, reopened, short_names
 from flotil.ui.sources.operations import Lifecycle
 from flotil.util.tasks import task_group
 
+_MAX_COMPARED = 5
 _REGISTRATIONS = {each.type: (each.group, f"{each.kind.lower()}s") for each in REGISTRATION_KINDS}
 
 
@@ -74,6 +75,7 @@ class HubSource(Source):
     async def overview(self, viewer: Viewer) -> d.Overview:
         cache, members = self._cache, self._members
         bundles = [each for each in list(cache.bundles.items.values()) if self._is_chosen(each)]
+        await viewer.ask_ahead(partial(_may_see, viewer), {each.key.namespace for each in bundles})
         rows = [self._row(each) for each in bundles if await _may_see(viewer, each.key.namespace)]
         by_id = {each.bundle.id: each.bundle for each in rows}
         projects = [
@@ -132,13 +134,22 @@ class HubSource(Source):
         own = await self._find(viewer, bundle)
         targets = self._cache.targets_of(own)
         plans = [ClusterPlan(t.cluster.name, plan) for t in targets for plan in t.status.plans]
-        notes = []
-        if unplanned := [t.cluster.name for t in targets if t.has_change and not t.status.plans]:
-            notes.append(
-                f"A change is on its way to {describe_clusters(unplanned)}. The controller "
-                "publishes a cluster's plan only if it needs an approval."
-            )
-        return d.Pending(groups=published_groups(plans), notes=notes)
+        groups, unknown, steps = published_groups(plans), [], dict[tuple[str, str], list[str]]()
+        for each in targets:
+            if each.has_change and (proposal := each.status.proposal) and not each.status.plans:
+                step = each.status.revision, proposal.revision
+                steps.setdefault(step, []).append(each.cluster.name)
+        for number, (step, names) in enumerate(steps.items()):
+            found = await self._taken(viewer, own, *step) if number < _MAX_COMPARED else None
+            groups += [structs.replace(found, clusters=tuple(names))] if found else []
+            unknown += [] if found else names
+        if not unknown:
+            return d.Pending(groups=groups)
+        note = (
+            f"A change is on its way to {describe_clusters(unknown)}. Its diff is known only if it "
+            "needs an approval, or from the history of a cluster that has taken the same change."
+        )
+        return d.Pending(groups=groups, notes=[note])
 
     async def preview(self, viewer: Viewer, request: d.ActionRequest) -> d.Preview:
         view = self._cache.view_of(await self._subject(viewer, request))
@@ -147,6 +158,24 @@ class HubSource(Source):
     async def confirm(self, viewer: Viewer, request: d.ActionRequest) -> d.Outcome:
         view = self._cache.view_of(await self._subject(viewer, request))
         return await hub_actions.confirm(viewer, view.subject, request)
+
+    async def _taken(
+        self, viewer: Viewer, bundle: BundleResource, before: str, after: str
+    ) -> d.Group | None:
+        """Compare two revisions on a cluster that is ahead. A revision names the same objects."""
+        for target in self._targets(bundle):
+            status = target.status
+            if status.revision == after != before and any(p.name == before for p in status.pinned):
+                key, cluster = str(bundle.key), target.cluster
+                try:
+                    found = await self.diff(viewer, key, str(cluster), (before, after))
+                except SignedOutError:
+                    raise
+                except FlotilError:
+                    return None
+                summary = f"revision {before} to {after}, as on {cluster.name}"
+                return d.Group(summary=summary, changes=found.changes)
+        return None
 
     async def _cluster_actions(self, viewer: Viewer, bundle: str, cluster: str) -> list[d.Action]:
         own = await self._find(viewer, bundle)
@@ -186,8 +215,8 @@ class HubSource(Source):
             raise ForbiddenError("the hub itself is read only as the Bundle's ServiceAccount")
         if not self._fleet._registry.user_is_given:
             config = tenancy.impersonate_service_account(config, tenant, account)
-        namespace = target.status.namespace
-        return Inventory(own.key.name, namespace, cluster, config.as_user, member, config)
+        namespace, down = target.status.namespace, self._members.why_down(member.id)
+        return Inventory(own.key.name, namespace, cluster, config.as_user, member, config, down)
 
     async def _lifecycle(self, viewer: Viewer) -> Lifecycle:
         found, may_list = self._cache.lifecycle, partial(viewer.may_read, "list")

@@ -48,8 +48,8 @@ class HubCache:
         """Why all that the cache holds may be out of date."""
         self.current_at = time.time()
         """When it last had no problem."""
-        self._client, self._namespace, self._refresh = client, namespace, refresh
-        self._on_change = on_change
+        self._client, self._namespace, self._refresh = client, namespace, min(refresh, 5)
+        self._on_change, self._is_checked = on_change, False
         self.bundles.on_change.append(lambda key, *_: on_change(key))
         self.projects.on_change.append(lambda key, *_: on_change(key))
         self._targets.on_change.append(self._target_changed)
@@ -59,7 +59,7 @@ class HubCache:
 
     @property
     def synced(self) -> bool:
-        return all(each.synced for each in self._informers)
+        return self._is_checked and all(each.synced for each in self._informers)
 
     def targets_of(self, bundle: BundleResource) -> list[TargetResource]:
         own = (each for each in self._by_bundle.get(bundle.key) if each.belongs_to(bundle))
@@ -83,13 +83,23 @@ class HubCache:
         async with task_group() as tasks:
             for informer in self._informers:
                 tasks.create_task(informer.run())
+            tasks.create_task(self._follow_lifecycle())
             while True:
-                before = self.problem, self.lifecycle
-                self.problem = await self._check()
+                before, self.problem = self.problem, await self._check()
                 self.current_at = self.current_at if self.problem else time.time()
-                if before != (self.problem, self.lifecycle):
+                if before != self.problem or not self._is_checked:
+                    self._is_checked = True
                     self._on_change(None)
-                await asyncio.sleep(min(self._refresh, 5))
+                await asyncio.sleep(self._refresh)
+
+    async def _follow_lifecycle(self) -> NoReturn:
+        while True:
+            with contextlib.suppress(ClusterError):  # The check reports a hub that is down.
+                found = await read_lifecycle(self._client, self._namespace)
+                before, self.lifecycle = self.lifecycle, found
+                if before != found:
+                    self._on_change(None)
+            await asyncio.sleep(self._refresh)
 
     def _target_changed(
         self, _: ObjectKey, old: TargetResource | None, new: TargetResource | None
@@ -101,7 +111,6 @@ class HubCache:
         """A watch is slow to notice a dead hub, and a status says nothing of a dead controller."""
         try:
             async with asyncio.timeout(_CHECK_SECONDS):
-                self.lifecycle = await read_lifecycle(self._client, self._namespace)
                 renewed = await self._last_renewal()
         except TimeoutError:
             return f"The hub gave no answer in {_CHECK_SECONDS:g} s."

@@ -71,12 +71,12 @@ class Members:
         self._on_change, self._on_answer = on_change, on_answer
         self._asked = Signal()
 
-    @property
-    def is_loading(self) -> bool:
-        return not self.is_read or not self.probes.keys() >= self.chosen.keys()
-
     def is_awaited(self, cluster: ClusterId) -> bool:
         return not self.is_read or (cluster in self.chosen and cluster not in self.probes)
+
+    def why_down(self, cluster: ClusterId) -> FlotilError | None:
+        probe = self.probes.get(cluster)
+        return probe.error if probe and probe.state == "Unreachable" else None
 
     def ask_now(self) -> None:
         """End every pause, since the clusters are known to have changed."""
@@ -152,11 +152,11 @@ class Members:
 
 async def _probe(member: Member) -> Probe:
     try:
-        async with Client(member._load(None), concurrency=1, timeouts=Timeouts(outage=2)) as client:
-            with wrap_unexpected_errors(member):
-                async with asyncio.timeout(_PROBE_SECONDS):
-                    found = await client.request("GET", "/version")
-                return Probe("Reachable", str(found["gitVersion"])[:64])
+        with wrap_unexpected_errors(member):
+            client = Client(member._load(None), concurrency=1, timeouts=Timeouts(outage=2))
+            async with client, asyncio.timeout(_PROBE_SECONDS):
+                found = await client.request("GET", "/version")
+            return Probe("Reachable", str(found["gitVersion"])[:64])
     except TimeoutError:
         message = f"no answer in {_PROBE_SECONDS:g} s"
         return Probe("Unreachable", message=message, error=UnreachableError(message))

@@ -1,5 +1,6 @@
 """Read a management cluster's ClusterDefs, and the journals of its moves and pivots."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
@@ -19,6 +20,7 @@ from flotil.spec.clusterdef_status import ClusterDefStatus
 from flotil.ui.documents import Definition, Operation, Step
 from flotil.ui.sources.states import severity_of
 
+_MAX_PER_NAMESPACE = 20
 _MOVE_STEPS = ["pause", "copy", "delete", "resume"]
 
 
@@ -36,11 +38,16 @@ async def read_lifecycle(client: Client, namespace: str = "", prefix: str = "") 
     for obj in await _list(client, CLUSTER_DEFS, namespace):
         found.definitions.append(_definition(obj, prefix))
     journals = f"{LABEL} in (move,pivot)"
+    taken = Counter[str]()
     for obj in await _list(client, CONFIG_MAPS, namespace, journals):
+        # Each costs a request, and a tenant may give any ConfigMap this label.
+        taken[own := obj["metadata"]["namespace"]] += 1
+        if taken[own] > _MAX_PER_NAMESPACE:
+            continue
         try:
             found.operations.extend(filter(None, [await _operation(client, obj, prefix)]))
         except JournalError as error:
-            found.errors.append((obj["metadata"]["namespace"], error))
+            found.errors.append((own, error))
     return found
 
 
