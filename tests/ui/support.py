@@ -15,10 +15,12 @@ from tests.support import objects
 from tests.support.harness import eventually
 
 
-def dashboard(world, kubeconfig=None, **options):
+def dashboard(world, kubeconfig=None, namespace=None, **options):
     """Serve the world's hub. With `sign_in=ui.SignIn()` it is shared."""
     hub = Fleet.from_hub(
-        world.sandbox.contexts[0], kubeconfig=kubeconfig or world.sandbox.kubeconfig
+        world.sandbox.contexts[0],
+        kubeconfig=kubeconfig or world.sandbox.kubeconfig,
+        namespace=namespace,
     )
     return ui.serve(hub, **{"refresh": 0.5} | options)
 
@@ -91,12 +93,17 @@ class Caller:
         return shown
 
     async def act(self, **request):
-        shown = await self.preview(**request)
-        assert shown["effects"], shown
-        body = request | {"digest": shown["digest"]}
-        status, outcome = await self.send("POST", "actions/confirm", body)
-        assert status == 200, outcome
-        return shown
+        """Preview and confirm, and again if the controller has published more in between."""
+
+        async def done():
+            shown = await self.preview(**request)
+            assert shown["effects"], shown
+            body = request | {"digest": shown["digest"]}
+            status, outcome = await self.send("POST", "actions/confirm", body)
+            assert status == 200 or outcome["error"]["code"] == "plan-changed", outcome
+            return status == 200 and shown
+
+        return await eventually(done)
 
 
 @contextlib.asynccontextmanager

@@ -77,12 +77,14 @@ async def test_a_staged_rollout_is_shown_approved_and_rolled_back(world):
         await until(lambda b: b["state"] == "Ready")
         await page.act(action="suspend", bundle=shop, cluster=one)
         await until(lambda b: states(b)["one"] == "Paused")
-        target = await page.get("target", bundle=shop, cluster=one)
-        assert [each["action"] for each in target["actions"]] == ["resume"]
+        await page.until(
+            "target", lambda t: t["actions"][0]["action"] == "resume", bundle=shop, cluster=one
+        )
         await page.act(action="resume", bundle=shop, cluster=one)
         await until(lambda b: b["state"] == "Ready" and set(states(b).values()) == {"Ready"})
         await page.act(action="reconcile", bundle=shop)
-        await page.act(action="rollback", bundle=shop, message="bad")
+        shown = await page.act(action="rollback", bundle=shop, message="bad")
+        assert {change["action"] for g in shown["groups"] for change in g["changes"]} == {"update"}
         found = await until(lambda b: set(states(b).values()) == {"RolledBack"})
         assert (found["held"]["message"], await version_on(world.two)) == ("bad", "1")
 

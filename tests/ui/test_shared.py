@@ -161,15 +161,16 @@ async def test_a_project_its_operations_and_what_is_out_of_date(world, git):
     canary = {"name": "canary", "clusters": {"names": ["one"]}, "soak": "1h"}
     files = project_files(world.namespace) | app_files("shop", settings("1"))
     git.commit(files)
+    ours = {"namespace": world.namespace, "project": "platform"}
     shop, key = {"bundle": f"{world.namespace}/shop"}, f"{world.namespace}/platform"
     async with git.controller():
         platform = await git.project()
         await platform.until()
-        await platform.push(
-            app_files("shop", settings("2"), rollout={"stages": [canary]}), until="Progressing"
+        await platform.annotate(
+            "reconcile", git.commit(app_files("shop", settings("2"), rollout={"stages": [canary]}))
         )
         await world.app("shop").until("Soaking")
-        async with dashboard(world, project="platform") as server, calling(server) as page:
+        async with dashboard(world, **ours) as server, calling(server) as page:
             found = await page.until("bundle", lambda b: b["stages"][0]["soakEnds"], **shop)
             assert [each["state"] for each in found["stages"]] == ["Soaking", "Pending"]
             [group] = (await page.until("pending", lambda p: p["groups"], **shop))["groups"]
@@ -187,15 +188,17 @@ async def test_a_project_its_operations_and_what_is_out_of_date(world, git):
     record = MoveRecord(id="1", phase="copy", source=place, target=place, scope=scope)
     await Journal(world.hub.client, world.namespace, "flotil-move", "move", MoveRecord).save(record)
     try:
-        async with dashboard(world, project="platform") as server, calling(server) as page:
+        async with dashboard(world, **ours) as server, calling(server) as page:
             found = await page.until("clusters", lambda c: c["operations"])
             [move], [edge], [_] = found["operations"], found["definitions"], found["errors"]
             assert (move["state"], move["target"]) == ("Interrupted", "elsewhere")
             assert [step["state"] for step in move["steps"][:2]] == ["Done", "Pending"]
             assert (edge["name"], edge["phase"]) == ("edge", "Pending")
 
-            overview = await page.until("overview", lambda v: v["staleSince"] and v["bundles"])
-            assert "controller is not running" in overview["notices"][0]["message"]
+            overview = await page.until(
+                "overview", lambda v: v["bundles"] and "not running" in str(v["notices"])
+            )
+            assert overview["staleSince"]
             assert {cell["severity"] for cell in overview["bundles"][0]["cells"]} == {"unknown"}
             await page.until(
                 "clusters", lambda c: {e["state"] for e in c["clusters"]} == {"Reachable"}

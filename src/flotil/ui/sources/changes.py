@@ -40,17 +40,22 @@ def groups_of(plan: FleetPlan) -> list[Group]:
     ]
 
 
-def published_groups(plans: Iterable[ClusterPlan]) -> list[Group]:
+def published_groups(plans: Iterable[ClusterPlan], *, name_bundles: bool = False) -> list[Group]:
     """Group the clusters for which the controller has published the same plan, largest first."""
     alike: dict[Group, list[str]] = {}
     for each in plans:
-        alike.setdefault(_published(each.plan), []).append(each.cluster)
+        group = _published(each.plan)
+        if name_bundles:
+            group = replace(group, summary=f"bundle {each.bundle}: {group.summary or 'no plan'}")
+        alike.setdefault(group, []).append(each.cluster)
     groups = (replace(group, clusters=tuple(names)) for group, names in alike.items())
     return sorted(groups, key=lambda each: -len(each.clusters))
 
 
 def is_destructive(groups: Iterable[Group]) -> bool:
-    return any(change.action in DESTRUCTIVE for each in groups for change in each.changes)
+    return any(
+        change.action in (*DESTRUCTIVE, "prune") for each in groups for change in each.changes
+    )
 
 
 def _published(plan: PlanSummary | None) -> Group:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
 from typing import NoReturn
 
 from flotil import project as projects
@@ -75,7 +76,7 @@ class DirectCache:
     async def run(self) -> NoReturn:
         async with task_group() as tasks:
             if self.project:
-                tasks.create_task(self._keep_planning(self.project))
+                tasks.create_task(self._keep_planning(self.project.path))
             await self.members.run()
 
     async def _read(self, member: Member) -> None:
@@ -83,18 +84,18 @@ class DirectCache:
             self._readers[member.id] = ClusterReader(self._id_of, self._on_change)
         await self._readers[member.id].read(member, self._slots)
 
-    async def _keep_planning(self, project: Project) -> NoReturn:
+    async def _keep_planning(self, path: Path) -> NoReturn:
         """Read the project's files anew each time, so that an edit shows as pending."""
         while True:
-            try:
-                self.project = project = await asyncio.to_thread(Project.from_file, project.path)
-                async with self.open_fleet() as fleet:
-                    self._plan = await projects.plan(project, fleet, timeout=_PLAN_SECONDS)
-                self.plan_error = None
-            except FlotilError as error:
-                self.plan_error = error
-            self._on_change()
-            await self.members.pause(self.refresh * _PLAN_EVERY)
+            async with self.members.then_pause(self.refresh * _PLAN_EVERY):
+                try:
+                    self.project = await asyncio.to_thread(Project.from_file, path)
+                    async with self.open_fleet() as fleet:
+                        self._plan = await projects.plan(self.project, fleet, timeout=_PLAN_SECONDS)
+                    self.plan_error = None
+                except FlotilError as error:
+                    self.plan_error = error
+                self._on_change()
 
     def _id_of(self, summary: BundleSummary, cluster: Cluster) -> str | None:
         if (project := self.project) is None:

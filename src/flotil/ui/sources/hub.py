@@ -109,7 +109,8 @@ class HubSource(Source):
         targets = view.targets[own.key.name]
         siblings = {k.name: b for k, b in self._cache.bundles.items.items() if k[0] == namespace}
         rows = {n: self._row(each).bundle for n, each in siblings.items() if self._is_chosen(each)}
-        warnings = dict.fromkeys(text for each in targets for text in each.status.warnings)
+        unsent = (f"A notification failed: {e.error}" for e in own.status.notifications if e.error)
+        warnings = dict.fromkeys((*unsent, *(text for t in targets for text in t.status.warnings)))
         return d.BundleDetail(
             **structs.asdict(row.bundle),
             stale_since=self._stale_since,

@@ -1,6 +1,7 @@
 """Offer, preview and request the actions of `flotil.hub`, with the viewer's own credentials."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 from flotil import hub
@@ -61,7 +62,10 @@ async def with_rights(
 async def preview(viewer: Viewer, subject: hub.Subject, request: d.ActionRequest) -> d.Preview:
     with viewer.acting() as cluster:
         shown = await _CALLS[request.action][0](subject, cluster, **_keywords(request))
-    groups = [group for each in shown.approvals for group in published_groups(each.plans)]
+    plans = [replace(p, bundle=each.bundle) for each in shown.approvals for p in each.plans]
+    groups = published_groups([*plans, *shown.plans], name_bundles=subject.kind == "Project")
+    # A removal's plan may be missing, as for a cluster that cannot be reached.
+    removes = any(each.plans and not each.stage for each in shown.approvals)
     return d.Preview(
         action=request.action,
         title=str(subject),
@@ -69,7 +73,7 @@ async def preview(viewer: Viewer, subject: hub.Subject, request: d.ActionRequest
         effects=list(shown.effects),
         notes=list(shown.notes),
         groups=groups,
-        destructive=is_destructive(groups) or not all(each.stage for each in shown.approvals),
+        destructive=removes or is_destructive(groups),
         refusal=error_data(shown.refusal) if shown.refusal else None,
     )
 

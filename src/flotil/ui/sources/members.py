@@ -82,8 +82,12 @@ class Members:
         """End every pause, since the clusters are known to have changed."""
         self._asked.send()
 
-    async def pause(self, seconds: float) -> None:
-        await self._asked.wait(self._asked.count, seconds)
+    @contextlib.asynccontextmanager
+    async def then_pause(self, seconds: float) -> AsyncIterator[None]:
+        """Pause after the block, but not if `ask_now` is called, even during the block."""
+        seen = self._asked.count
+        yield
+        await self._asked.wait(seen, seconds)
 
     def document(self, cluster: ClusterId, name: str, *, in_full: bool = True) -> Cluster:
         """Unless `in_full`, leave out all that comes from its registration."""
@@ -135,19 +139,19 @@ class Members:
     async def _follow(self, cluster: ClusterId) -> None:
         seen = None
         while True:
-            member, old = self.chosen[cluster], self.probes.get(cluster)
-            probe = await _probe(member)
-            if probe.state == "Reachable":
-                seen = time.time()
-            else:
-                version = old.version if old else None
-                probe = replace(probe, version=version, last_seen=time_of(seen))
-            if probe != old:
-                self.probes[cluster] = probe
-                self._on_change()
-            if self._on_answer and probe.state == "Reachable":
-                await self._on_answer(member)
-            await self.pause(self._refresh)
+            async with self.then_pause(self._refresh):
+                member, old = self.chosen[cluster], self.probes.get(cluster)
+                probe = await _probe(member)
+                if probe.state == "Reachable":
+                    seen = time.time()
+                else:
+                    version = old.version if old else None
+                    probe = replace(probe, version=version, last_seen=time_of(seen))
+                if probe != old:
+                    self.probes[cluster] = probe
+                    self._on_change()
+                if self._on_answer and probe.state == "Reachable":
+                    await self._on_answer(member)
 
 
 async def _probe(member: Member) -> Probe:
