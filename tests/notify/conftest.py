@@ -1,0 +1,1 @@
+from tests.notify.sinks import sink  # noqa: F401
