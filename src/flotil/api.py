@@ -8,6 +8,7 @@ where it is needed, because it is slow to load.
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
+from typing import Any
 
 from flotil.engine import (
     Bundle,
@@ -24,9 +25,20 @@ from flotil.engine import (
     as_tuple,
 )
 from flotil.errors import ClusterError, FlotilError
+from flotil.notify import hook
 from flotil.spec import BundleSpec
 
 
+async def _run_notifying(*arguments: Any, **options: Any) -> Any:
+    from flotil.fleet.notifications import run_bundle
+
+    return await run_bundle(*arguments, **options)
+
+
+_notifying = hook.through(_run_notifying, hook.has_notify)
+
+
+@_notifying
 async def apply(
     bundle: Bundle,
     cluster: Cluster,
@@ -176,6 +188,7 @@ async def plan_destroy(
         return await run.preview()
 
 
+@_notifying
 async def destroy(
     bundle: Bundle | str,
     cluster: Cluster,
@@ -276,6 +289,7 @@ async def plan_rollback(
     return await single_cluster.plan_rollback(request, cluster, to)
 
 
+@_notifying
 async def rollback(
     bundle: Bundle | str,
     cluster: Cluster,

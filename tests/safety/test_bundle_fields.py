@@ -86,6 +86,12 @@ async def test_s31_service_account_name_limits_the_run(testbed):
     assert await kube.is_there(secret)
 
 
+async def test_s31_notify_is_refused_before_any_write_if_it_cannot_be_honoured(app):
+    with pytest.raises(flotil.InputError, match=r"notify: Secret/.*/chat: not found"):
+        await app.apply(SETTINGS, spec={"notify": [{"secretRef": {"name": "chat"}}]})
+    assert await app.kube.is_gone(SETTINGS)
+
+
 async def test_s31_no_hooks(app):
     hook = objects.annotated(config_map("hook"), {"helm.sh/hook": "pre-install"})
     await app.apply(SETTINGS, hook, spec={"noHooks": True})

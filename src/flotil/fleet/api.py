@@ -24,8 +24,19 @@ from flotil.fleet.registry.fleet import Fleet
 from flotil.fleet.registry.member import Member
 from flotil.fleet.removal import FleetRemoval
 from flotil.fleet.request import FleetRequest, check_not_suspended
+from flotil.notify import hook
 
 
+async def _run_notifying(*arguments: Any, **options: Any) -> Any:
+    from flotil.fleet.notifications import run_bundle
+
+    return await run_bundle(*arguments, **options)
+
+
+_notifying = hook.through(_run_notifying, hook.has_notify)
+
+
+@_notifying
 async def apply(
     bundle: Bundle,
     fleet: Fleet,
@@ -187,6 +198,7 @@ async def plan_destroy(
     return await _removal(request, fleet, orphan, keep_adopted).plan()
 
 
+@_notifying
 async def destroy(
     bundle: Bundle | str,
     fleet: Fleet,
@@ -283,6 +295,7 @@ async def plan_rollback(
     return await prepare_rollback(request, fleet, to).plan()
 
 
+@_notifying
 async def rollback(
     bundle: Bundle | str,
     fleet: Fleet,

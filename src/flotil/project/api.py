@@ -18,6 +18,7 @@ from flotil.fleet.request import FleetRequest
 from flotil.project.checks import check_variables, chosen_bundles
 from flotil.project.loader import Project
 from flotil.project.model import ProjectError, ProjectPlan, ProjectResult, ProjectStatus
+from flotil.project.notifications import notifying
 from flotil.project.removal import ProjectRemoval
 from flotil.project.rendering import render_for, render_without_cluster
 from flotil.project.rollback_run import ProjectRollback
@@ -26,6 +27,7 @@ from flotil.project.session import Session
 from flotil.project.target import fleet_for
 
 
+@notifying
 async def apply(
     project: Project,
     target: Fleet | Cluster,
@@ -198,6 +200,7 @@ async def plan_destroy(
         return await _removal(session, orphan, keep_adopted).plan()
 
 
+@notifying
 async def destroy(
     project: Project,
     target: Fleet | Cluster,
@@ -286,6 +289,7 @@ async def plan_rollback(
         return await ProjectRollback(session, to).plan()
 
 
+@notifying
 async def rollback(
     project: Project,
     target: Fleet | Cluster,

@@ -24,7 +24,7 @@ SCALE = 4
 _NOT_STORED = {
     *("sources", "decryption", "vars", "substitute", "overrides", "labels", "depends_on"),
     *("clusters", "rollout", "suspend", "interval", "drift", "service_account_name"),
-    "revision_history_limit",
+    *("revision_history_limit", "notify"),
 }
 _NOT_CONTENT = {*_NOT_STORED, "timeout", "wait_timeout", "deletion_policy"}
 _DEFAULTS = BundleSpec()
