@@ -6,6 +6,7 @@ import pytest
 from flotil.kube import Client, load_config
 from tests.controller.projects import GitHost
 from tests.controller.world import World
+from tests.notify.sinks import sink  # noqa: F401
 from tests.support import objects, servers
 from tests.support.harness import Kube, unique
 from tests.support.hub import install_hub

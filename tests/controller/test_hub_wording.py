@@ -19,7 +19,7 @@ from tests.support.harness import unique
 SOURCE = Path(flotil.__file__).parent
 RUN_BY_A_HUB = (
     *("controller", "engine", "fleet/policy", "fleet/registry", "kube", "lifecycle"),
-    *("manifests", "readiness", "sources", "spec", "util"),
+    *("manifests", "notify", "readiness", "sources", "spec", "util"),
 )
 # These are flags in plain strings that cannot reach a status, by module and with the reason.
 EXEMPT = {
@@ -27,6 +27,7 @@ EXEMPT = {
     "controller/install/__init__.py": "--crds-only --replicas",
     "controller/install/deployment.py": "--listen --namespace",
     "controller/runtime/server.py": "--listen",
+    "controller/webhooks/receiver.py": "--webhook-listen",
     "fleet/registry/argocd.py": "--output",
     "lifecycle/pivot/agents.py": "--namespace",
     "sources/helm/command.py": "--namespace --dry-run",

@@ -17,12 +17,14 @@ from flotil.controller.approval_reconciler import ApprovalReconciler
 from flotil.controller.bundle.reconciler import BundleReconciler
 from flotil.controller.clusterdef.reconciler import ClusterDefReconciler
 from flotil.controller.hub import HubContext
+from flotil.controller.notify.reconciler import NotifyReconciler
 from flotil.controller.project.reconciler import ProjectReconciler
 from flotil.controller.runtime.informer import Informer
 from flotil.controller.runtime.metrics import Metrics
 from flotil.controller.runtime.server import serve
 from flotil.controller.settings import Settings
 from flotil.controller.target.reconciler import TargetReconciler
+from flotil.controller.webhooks.receiver import WebhookReceiver
 from flotil.fleet.registry.hub import hub_identity
 from flotil.kube import Client, Config
 from flotil.manifests.limits import MAX_DEPTH
@@ -39,6 +41,8 @@ _READ_BYTES = 4096
 class Manager:
     def __init__(self, config: Config, settings: Settings) -> None:
         self.metrics = Metrics()
+        self.webhook_address = ""
+        """The HOST:PORT at which it takes push webhooks, once it does."""
         self._config, self._settings = config, settings
         self._hub: HubContext | None = None
         self._reconcilers: list[
@@ -47,6 +51,7 @@ class Manager:
             | TargetReconciler
             | ClusterDefReconciler
             | ApprovalReconciler
+            | NotifyReconciler
         ] = []
         self._informers: list[Informer[Any]] = []
 
@@ -79,9 +84,11 @@ class Manager:
         await hub.installation.open()
         targets, clusterdefs = TargetReconciler(hub), ClusterDefReconciler(hub)
         projects, bundles = ProjectReconciler(hub), BundleReconciler(hub)
-        self._reconcilers = [bundles, projects, targets, clusterdefs, ApprovalReconciler(hub)]
+        notifier, webhooks = NotifyReconciler(hub), WebhookReceiver(hub)
+        approvals = ApprovalReconciler(hub)
+        self._reconcilers = [bundles, projects, targets, clusterdefs, approvals, notifier]
         own = hub.cache.bundles, hub.cache.targets, hub.projects, hub.approvals, clusterdefs.client
-        self._informers = [*own, *hub.references.informers.values()]
+        self._informers = [*own, *hub.references.informers.values(), *webhooks.informers]
         for informer in self._informers:
             informer.on_sync.append(self._resync)
         hub.registry.on_sync.append(self._resync)
@@ -92,7 +99,11 @@ class Manager:
         self.metrics.leader.set_function(lambda: hub.sharding.is_leader)
         self.metrics.replicas.set_function(lambda: len(hub.sharding.replicas))
 
+        if settings.webhook_listen:
+            self.webhook_address = await enter(webhooks.serve(settings.webhook_listen))
+            _log.info("taking webhooks on %s", self.webhook_address)
         await enter(hub.sharding)
+        stack.push_async_callback(notifier.aclose)
         stack.push_async_callback(hub.connections.aclose)
         stack.push_async_callback(hub.artifacts.aclose)
         stack.push_async_callback(projects.aclose)

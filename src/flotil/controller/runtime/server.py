@@ -6,6 +6,7 @@ It runs on the controller's own event loop, so a loop that is stuck fails `/heal
 import contextlib
 import re
 from collections.abc import AsyncIterator, Callable
+from typing import Any
 
 from aiohttp import web
 from prometheus_client import generate_latest
@@ -17,12 +18,10 @@ _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+)\]|([-.A-Za-z0-9]*)):([0-9]{1,5})")
 _METRICS_HEADERS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
-@contextlib.asynccontextmanager
-async def serve(
+def serve(
     listen: str, why_not_ready: Callable[[], str | None], metrics: Metrics
-) -> AsyncIterator[str]:
+) -> contextlib.AbstractAsyncContextManager[str]:
     """Serve while the context is open, and yield the HOST:PORT that was bound."""
-    host, port = parse_address(listen)
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -37,7 +36,16 @@ async def serve(
     app = web.Application()
     for path, handler in {"/healthz": healthz, "/readyz": readyz, "/metrics": page}.items():
         app.router.add_get(path, handler)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    return listening(app, listen, "--listen")
+
+
+@contextlib.asynccontextmanager
+async def listening(
+    app: web.Application, listen: str, flag: str, **options: Any
+) -> AsyncIterator[str]:
+    """Serve an application at the address that `flag` gave, and yield the one that was bound."""
+    host, port = parse_address(listen, flag)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, **options)
     await runner.setup()
     try:
         try:
@@ -45,7 +53,7 @@ async def serve(
         except (OSError, UnicodeError) as error:
             raise InputError(
                 f"cannot listen on {listen}: {getattr(error, 'strerror', None) or 'bad host name'}",
-                remedy="Give --listen another address. Port 0 takes any that is free.",
+                remedy=f"Give {flag} another address. Port 0 takes any that is free.",
             ) from None
         host, port = runner.addresses[0][:2]
         yield f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -53,12 +61,12 @@ async def serve(
         await runner.cleanup()
 
 
-def parse_address(listen: str) -> tuple[str, int]:
+def parse_address(listen: str, flag: str = "--listen") -> tuple[str, int]:
     """Split HOST:PORT. An empty host stands for every interface."""
     match = _ADDRESS.fullmatch(listen)
     if not match or int(match[3]) > 65535:
         raise InputError(
-            f"--listen {listen!r} is not an address",
+            f"{flag} {listen!r} is not an address",
             remedy="Write HOST:PORT, as in 127.0.0.1:8080, or :8080 for every interface.",
         )
     return match[1] or match[2], int(match[3])
