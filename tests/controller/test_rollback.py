@@ -162,7 +162,8 @@ async def test_one_command_restores_three_clusters_without_git_or_the_charts_hos
             await until_version(world.one, "1")
             # Another tool applies the Bundle again, and a commit changes no content.
             await world.bundle("shop", **spec)
-            repository.commit({"README.md": "words"})
+            manifests = (repository.path / "app.yaml").read_text()
+            repository.commit({"app.yaml": f"# Words\n{manifests}"})
             git.state = charts.state = "up"
             assert (await reconciled(shop))["rolloutId"].startswith("3-")
             async with world.requests(world.two) as requests:
