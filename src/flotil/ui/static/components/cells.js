@@ -69,5 +69,6 @@ export function readiness({ cells, ready, selected }) {
     severity: progressOf(cell).severity,
     count: cell.clusters.length,
   }));
+  parts.sort((a, b) => Number(a.severity === "idle") - Number(b.severity === "idle"));
   return h("span.readiness", null, meter(parts), `${ready} of ${selected} up to date`);
 }

@@ -61,7 +61,7 @@ export function errorState({ code, message, remedy }) {
  */
 export function banner(severity, name, text, action) {
   const role = severity === "error" ? "alert" : null;
-  return h("div.banner", { class: severity, role }, icon(name), h("p", null, text), action);
+  return h("div.banner", { class: severity, role }, icon(name), h("div", null, text), action);
 }
 
 /** @param {Problem} problem */

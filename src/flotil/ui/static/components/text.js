@@ -7,6 +7,9 @@ import { ago } from "../lib/time.js";
 /** @import {Cluster} from "../api/types.js" */
 /** @import {Child} from "../lib/dom.js" */
 
+/** This only marks a Secret as a registration, so it tells no clusters apart. */
+const REGISTRATION_LABEL = "argocd.argoproj.io/secret-type";
+
 /**
  * Set what a message has in backticks as code. Nothing else in it has any meaning.
  *
@@ -36,7 +39,9 @@ export function facts(pairs) {
 
 /** @param {Cluster} cluster */
 export function labelsOf({ labels }) {
-  return Object.entries(labels ?? {}).map(([key, value]) => `${key}=${value}`);
+  return Object.entries(labels ?? {})
+    .filter(([key]) => key !== REGISTRATION_LABEL)
+    .map(([key, value]) => `${key}=${value}`);
 }
 
 /** @param {Cluster} cluster */

@@ -15,6 +15,7 @@ import { compareNames, matches, searchTerms } from "../../lib/text.js";
  * @property {string} name
  * @property {string} label
  * @property {Shown} status
+ * @property {(cluster: Cluster) => boolean} [cluster] These count even with no bundle on them.
  * @property {(cell: Cell) => boolean} [cell]
  * @property {(bundle: Bundle) => boolean} [bundle]
  */
@@ -32,6 +33,7 @@ export const FACETS = [
     name: "unknown",
     label: "Unreachable",
     status: { state: "Unreachable", severity: "unknown" },
+    cluster: (cluster) => cluster.state === "Unreachable",
     cell: (cell) => cell.state === "Unreachable" || cell.state === "Unreadable",
   },
   {
@@ -96,7 +98,7 @@ export function search(overview, query, label, project) {
     });
     return cells.length || (!label && matches(terms, own)) ? [{ ...bundle, name, cells }] : [];
   });
-  return arrange(bundles, clusters, Boolean(terms.length || project));
+  return arrange(bundles, clusters, ({ id }) => !project && matches(terms, [texts.get(id)]));
 }
 
 /**
@@ -111,17 +113,17 @@ export function narrow(selection, facet) {
     if (cells.length) return [{ ...bundle, cells }];
     return facet.bundle?.(bundle) ? [bundle] : [];
   });
-  return arrange(bundles, selection.clusters, true);
+  return arrange(bundles, selection.clusters, facet.cluster);
 }
 
 /**
- * Order the clusters by the worst that is on each, and perhaps drop those with nothing.
+ * Order the clusters by the worst that is on each, and drop those with nothing.
  *
  * @param {Bundle[]} bundles
  * @param {Cluster[]} clusters
- * @param {boolean} dropEmpty
+ * @param {(cluster: Cluster) => boolean} [keepEmpty]
  */
-function arrange(bundles, clusters, dropEmpty) {
+function arrange(bundles, clusters, keepEmpty) {
   /** @type {Map<string, number>} */
   const worst = new Map();
   for (const cell of bundles.flatMap((bundle) => bundle.cells)) {
@@ -129,7 +131,7 @@ function arrange(bundles, clusters, dropEmpty) {
   }
   const order = (/** @type {Cluster} */ each) =>
     Math.min(rank(each), worst.get(each.id) ?? Infinity);
-  const kept = clusters.filter((each) => !dropEmpty || worst.has(each.id));
+  const kept = clusters.filter((each) => worst.has(each.id) || keepEmpty?.(each));
   return {
     bundles,
     clusters: kept.sort((a, b) => order(a) - order(b) || compareNames(a.name, b.name)),

@@ -56,8 +56,7 @@ function targetView(target) {
       ["Update", cell.pending && h("a", { href: pending }, "Pending")],
       ["Last seen", age(cell.staleSince)],
     ]),
-    !explained && cell.message && banner(cell.severity, "warning", prose(cell.message)),
-    target.notes.map((note) => banner("warning", "info", prose(note))),
+    explanation(explained ? "" : cell.message, target),
     error && objects.length > 0 && errorBanner(error),
     error && !objects.length
       ? h("div.card", null, errorState(error))
@@ -70,4 +69,17 @@ function targetView(target) {
             : card("Events", eventList(target.events, true)),
         ),
   ];
+}
+
+/**
+ * The notes mostly repeat a failure's message, so beside one they are folded.
+ *
+ * @param {string} message
+ * @param {Target} target
+ */
+function explanation(message, { cell, notes }) {
+  const lines = notes.map((note) => h("span.line", null, prose(note)));
+  if (!message) return notes.length > 0 && banner("warning", "info", lines);
+  const more = notes.length > 0 && h("details", null, h("summary", null, "Details"), lines);
+  return banner(cell.severity, "warning", [prose(message), more]);
 }
