@@ -129,7 +129,9 @@ class BusyHub:
 
     def requests(self) -> Callable[[], list[tuple[str, Json]]]:
         """Return a function for the members' audit events from now on, with each one's member."""
-        logs = dict(zip(MEMBERS, map(self.sandbox.audit_log, self.sandbox.contexts[1:]), strict=True))
+        logs = dict(
+            zip(MEMBERS, map(self.sandbox.audit_log, self.sandbox.contexts[1:]), strict=True)
+        )
         starts = {member: log.stat().st_size for member, log in logs.items()}
         return lambda: [
             (member, json.loads(line))

@@ -1,4 +1,4 @@
-"""Whether a busy hub still repairs at once, restarts cheaply, keeps its Lease and outlasts a freeze.
+"""Whether a busy hub repairs at once, restarts cheaply, keeps its Lease and outlasts a freeze.
 
 Each row runs a controller process on a hub of its own, with Bundles of ten objects on two members.
 """

@@ -1,11 +1,13 @@
 import asyncio
 import contextlib
+import time
 from collections import Counter
 
 import pytest
 from aiohttp import web
 
 from flotil.controller.install import NAMESPACE
+from flotil.controller.runtime import sharding_thread
 from flotil.controller.runtime.sharding import (
     LEADER,
     LEASES,
@@ -14,7 +16,9 @@ from flotil.controller.runtime.sharding import (
     Sharding,
     owner_of,
 )
+from flotil.controller.runtime.sharding_thread import ShardingThread
 from flotil.errors import ClusterError
+from flotil.kube import Client, Timeouts, load_config
 from tests.support.harness import eventually
 from tests.support.relay import relayed
 
@@ -116,3 +120,47 @@ async def test_the_shipped_rights_cover_leases_in_their_own_namespace_only(accou
     assert not await account.get(LEASES, NAMESPACE, f"flotil-replica-{sharding.identity}")
     with pytest.raises(ClusterError, match="cannot hold a Lease in namespace default"):
         await Sharding(account, "default", NEVER).__aenter__()
+
+
+@pytest.mark.parametrize(("others", "durations"), [((), [15, 30, 60, 60]), (("b",), [15] * 4)])
+def test_only_a_lone_replica_states_a_longer_duration_when_it_is_slow(others, durations):
+    replica = Sharding(None, "flotil", LeaseTiming(), "a")
+    replica._replicas, stated = frozenset(("a", *others)), []
+    for delay in (0.1, 2, 100, 0.1):
+        replica._choose_duration(delay)
+        stated.append(replica._lease("a", "replica")["spec"]["leaseDurationSeconds"])
+    assert stated == durations
+
+
+def block_until(holds):
+    """Wait without letting the event loop run."""
+    deadline = time.monotonic() + 180
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.mark.long
+async def test_leases_are_renewed_beside_a_busy_loop_but_not_a_stuck_one(
+    flotil_sandbox, flotil_namespace, monkeypatch
+):
+    config, timing, told = load_config(flotil_sandbox.kubeconfig), LeaseTiming(lease=2), []
+    monkeypatch.setattr(sharding_thread, "_STUCK_AFTER", 1000)
+    replica = ShardingThread(config, Timeouts(), flotil_namespace, timing)
+    replica.on_change.append(lambda: told.append(replica.owns("key")))
+    inner = replica._sharding
+    async with replica:
+        await eventually(lambda: replica.is_leader)
+        beyond = inner._leader_until + timing.lease
+        block_until(lambda: inner._leader_until > beyond)
+
+        monkeypatch.setattr(sharding_thread, "_STUCK_AFTER", 0)
+        block_until(lambda: not inner._notified[0])
+        assert (replica.is_leader, replica.owns("key")) == (False, False)
+        monkeypatch.setattr(sharding_thread, "_STUCK_AFTER", 1000)
+        block_until(lambda: inner.is_leader)
+        # Another replica may have acted meanwhile, so the work that was running must be stopped.
+        told.clear()
+        await eventually(lambda: False in told and replica.is_leader and replica.losses)
+    async with Client(config) as client:
+        assert (await client.list(LEASES, flotil_namespace)).items == []

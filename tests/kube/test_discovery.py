@@ -1,6 +1,7 @@
 """The fallback for servers without aggregated discovery. The real server's is tested with it."""
 
 import pytest
+from aiohttp import web
 
 from flotil.kube import ApiError, discovery
 from tests.kube.mocks import refuse, stall
@@ -56,3 +57,28 @@ async def test_a_broken_group_harms_no_other(serve, monkeypatch, fault, why):
 async def test_a_broken_core_group_is_an_error(serve):
     with pytest.raises(ApiError, match="forbidden"):
         await discover(serve, PAGES | {"/apis/b/v1": {}, "/api/v1": refuse(403, "forbidden")})
+
+
+async def test_an_aggregated_document_is_parsed_again_only_when_its_etag_changes(serve):
+    kinds = ["Thing"]
+
+    def answer(request):
+        etag = f'"{kinds[-1]}"'
+        if request.headers.get("If-None-Match") == etag:
+            return web.Response(status=304)
+        resources = [{"resource": "things", "responseKind": {"kind": kinds[-1]}}]
+        items = [
+            {"metadata": {"name": "a"}, "versions": [{"version": "v1", "resources": resources}]}
+        ]
+        document = {"kind": "APIGroupDiscoveryList", "items": items * (request.path == "/apis")}
+        return web.json_response(document, headers={"ETag": etag})
+
+    mock = await serve(default=answer)
+    async with mock.client() as client, mock.client() as other:
+        first = await client.discover()
+        assert await client.discover() is first
+        assert [seen.headers.get("If-None-Match") for seen in mock.seen[2:]] == ['"Thing"'] * 2
+        assert await other.discover() is first
+        kinds.append("Widget")
+        assert [each.kind for each in (await client.discover()).resources()] == ["Widget"]
+        assert [each.kind for each in first.resources()] == ["Thing"]

@@ -22,6 +22,7 @@ from flotil.kube import NAMESPACES, ApiError, Client, Config
 
 _MIN_CONCURRENCY, _MAX_CONCURRENCY = 4, 16
 _OBJECTS_PER_CONNECTION = 10
+_OBJECTS_PER_ROUTINE_CONNECTION = 50
 _SPARE_REQUESTS = 4  # These let locks be renewed while every write is stuck.
 _IN_CLUSTER = "kubernetes.default.svc."
 
@@ -35,8 +36,13 @@ class MemberConnection:
     holders: set[Hashable] = field(default_factory=set)
     is_hub: bool | None = None
 
-    def cluster(self, others: dict[str, Config | FlotilError], objects: int = 0) -> Cluster:
-        """Return an open Cluster, whose `targetName`s can reach only `others`."""
+    def cluster(
+        self, others: dict[str, Config | FlotilError], objects: int = 0, *, routine: bool = False
+    ) -> Cluster:
+        """Return an open Cluster, whose `targetName`s can reach only `others`.
+
+        A `routine` check is in no hurry, so a small one makes do with a single connection.
+        """
 
         def load(name: str | None) -> Config:
             found = self.config if name is None else others.get(name)
@@ -49,7 +55,8 @@ class MemberConnection:
         # Each concurrent request needs a TLS handshake, which costs as much as several requests.
         concurrency = max(objects // _OBJECTS_PER_CONNECTION, _MIN_CONCURRENCY)
         cluster = Cluster(load, None, min(concurrency, _MAX_CONCURRENCY))
-        cluster._open = self.client
+        reads = 1 + objects // _OBJECTS_PER_ROUTINE_CONNECTION
+        cluster._open = self.client.with_few_reads(reads) if routine else self.client
         return cluster
 
 

@@ -7,6 +7,7 @@ server's errors and warnings about a write to a Secret are withheld.
 
 import asyncio
 import builtins
+import copy
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeAlias
@@ -76,12 +77,21 @@ class Client:
         """The time of the last successful write or dry run, on the monotonic clock."""
         return self._transport.written_at
 
+    def with_few_reads(self, count: int) -> Self:
+        """Return a view that sends only `count` reads at once, and so opens fewer connections.
+
+        Close this client, and not the view.
+        """
+        view = copy.copy(self)
+        view._transport = self._transport.with_few_reads(count)
+        return view
+
     async def probe(self) -> None:
         """Raise UnreachableError unless the server answers one request, which is not repeated."""
         await self._transport.probe()
 
     async def discover(self) -> Discovery:
-        """Fetch the resources that the cluster serves now. Only a `ClientPool` caches them."""
+        """Fetch the resources that the cluster serves now. Only a `ClientPool` skips asking."""
         found = await self._discover()
         return found.with_resources(self.upcoming) if self.upcoming else found
 

@@ -5,7 +5,11 @@ conclude that its objects were deleted.
 """
 
 import asyncio
+import hashlib
+import weakref
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from flotil.errors import ClusterError
@@ -60,18 +64,52 @@ class Discovery:
         return [next(iter(versions.values())) for versions in self._kinds.values()]
 
 
+@dataclass(eq=False)
+class _Root:
+    """What /api or /apis says. Only an aggregated document describes the resources itself."""
+
+    resources: list[Resource]
+    broken: _Broken
+    legacy: Json | None = None
+    joined: "tuple[_Root, Discovery] | None" = None
+    """The other root that this one was last seen with, and their snapshot."""
+
+
+_roots: weakref.WeakValueDictionary[bytes, _Root] = weakref.WeakValueDictionary()
+"""The documents in use, by the hash of their text. Most clusters of a fleet have the same."""
+
+
 async def discover(transport: "Transport") -> Discovery:
+    core, groups = await gather(_discover_root(transport, path) for path in ("/api", "/apis"))
+    if groups.joined is None or groups.joined[0] is not core:
+        found = Discovery(core.resources + groups.resources, core.broken | groups.broken)
+        groups.joined = core, found
+    return groups.joined[1]
+
+
+async def _discover_root(transport: "Transport", path: str) -> _Root:
+    root = await transport.get_parsed(path, _AGGREGATED, partial(_parse_root, transport))
+    if root.legacy is None:
+        return root
     broken: _Broken = {}
-    core, groups = await gather(
-        _discover_root(transport, path, broken) for path in ("/api", "/apis")
-    )
-    return Discovery(core + groups, broken)
+    return _Root(await _discover_groups(transport, root.legacy, broken), broken)
 
 
-async def _discover_root(transport: "Transport", path: str, broken: _Broken) -> list[Resource]:
-    document = await transport.call("GET", path, accept=_AGGREGATED)
-    if document.get("kind") == "APIGroupDiscoveryList":
-        return _parse_aggregated(document, broken)
+def _parse_root(transport: "Transport", data: bytes) -> _Root:
+    key = hashlib.sha256(data).digest()
+    if known := _roots.get(key):
+        return known
+    document = transport.decode(data)
+    if document.get("kind") != "APIGroupDiscoveryList":
+        return _Root([], {}, legacy=document)
+    broken: _Broken = {}
+    root = _roots[key] = _Root(_parse_aggregated(document, broken), broken)
+    return root
+
+
+async def _discover_groups(
+    transport: "Transport", document: Json, broken: _Broken
+) -> list[Resource]:
     if not {"versions", "groups"} & document.keys():
         raise transport.not_kubernetes()
     served = [("", version) for version in document.get("versions") or ()]

@@ -4,14 +4,16 @@ Only flotil's own errors leave this module, and redirects are never followed.
 """
 
 import asyncio
+import contextlib
 import copy
 import math
 import os
 import ssl
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
 import aiohttp
@@ -29,6 +31,10 @@ from flotil.manifests import Json
 
 MAX_EVENT_BYTES = 64 * 2**20
 
+_T = TypeVar("_T")
+_NO_LIMIT = contextlib.nullcontext()
+_LONGEST_TURN_WAIT = 1.0
+
 
 @dataclass(frozen=True, slots=True, repr=False)
 class _HttpRequest:
@@ -41,6 +47,7 @@ class _HttpRequest:
     warn: Callable[[str], None] | None = None
     retry_5xx: bool = True
     stream: bool = False
+    etag: str = ""
 
 
 _PROBE = _HttpRequest("GET", "/version")
@@ -67,11 +74,19 @@ class Transport:
         self._fatal_error: ClusterError | None = None
         self._closed = False
         self._shared: Transport | None = None
+        self._reads: asyncio.Semaphore | None = None
+        self._validated: dict[str, tuple[str, Any]] = {}
 
     def limited(self, concurrency: int) -> "Transport":
         """Return a transport that sends through this one, with a limit of its own."""
         other = copy.copy(self)
         other._shared, other._slots, other._fatal_error = self, asyncio.Semaphore(concurrency), None
+        return other
+
+    def with_few_reads(self, count: int) -> "Transport":
+        """Return a transport that shares this one's limit, and sends only `count` reads at once."""
+        other = copy.copy(self)
+        other._shared, other._reads = self._shared or self, asyncio.Semaphore(count)
         return other
 
     async def close(self) -> None:
@@ -93,22 +108,37 @@ class Transport:
         retry_5xx: bool = True,
     ) -> Json:
         request = _HttpRequest(method, path, query, accept, body, content_type, warn, retry_5xx)
-        earlier, sender = self._fatal_error, self._shared or self
-        # A request keeps its slot while it backs off, so that an overloaded server gets less load.
-        async with self._slots:
-            # If the cluster went down while this request queued, fail without another timeout.
-            if self._fatal_error is not None and self._fatal_error is not earlier:
-                raise copy.copy(self._fatal_error)
-            try:
-                _, data = await sender._send_with_retries(request)
-            except (CredentialError, UnreachableError) as error:
-                if self._slots.locked() and await sender._cluster_is_down():
-                    self._fatal_error = error
-                raise
+        return self.decode((await self._call(request))[1])
+
+    async def get_parsed(self, path: str, accept: str, parse: Callable[[bytes], _T]) -> _T:
+        """Get a document and parse it, unless its ETag shows that the last result still holds."""
+        etag, parsed = self._validated.get(path, ("", None))
+        response, data = await self._call(_HttpRequest("GET", path, accept=accept, etag=etag))
+        if response.status != 304:
+            parsed, etag = parse(data), response.headers.get("ETag", "")
+            self._validated[path] = etag if etag.isascii() and etag.isprintable() else "", parsed
+        return cast(_T, parsed)
+
+    def decode(self, data: bytes) -> Json:
         reply = wire.decode(data or b"{}", self._max_depth)
         if reply is None:
             raise self.not_kubernetes()
         return reply
+
+    async def _call(self, request: _HttpRequest) -> tuple[aiohttp.ClientResponse, bytes]:
+        earlier, sender = self._fatal_error, self._shared or self
+        turn = _turn(self._reads) if self._reads and request.method == "GET" else _NO_LIMIT
+        # A request keeps its slot while it backs off, so that an overloaded server gets less load.
+        async with turn, self._slots:
+            # If the cluster went down while this request queued, fail without another timeout.
+            if self._fatal_error is not None and self._fatal_error is not earlier:
+                raise copy.copy(self._fatal_error)
+            try:
+                return await sender._send_with_retries(request)
+            except (CredentialError, UnreachableError) as error:
+                if self._slots.locked() and await sender._cluster_is_down():
+                    self._fatal_error = error
+                raise
 
     async def stream(
         self, path: str, query: Mapping[str, str], accept: str
@@ -160,6 +190,8 @@ class Transport:
                 if response.status == 406 and request.accept != wire.JSON:
                     request = replace(request, accept=wire.JSON)
                     continue
+                if response.status == 304 and request.etag:
+                    return response, data
                 api_error = (
                     wire.api_error(response.status, data) if response.status >= 300 else None
                 )
@@ -213,6 +245,8 @@ class Transport:
         headers = [*self._headers, ("Accept", request.accept)]
         if credential.authorization:
             headers.append(("Authorization", credential.authorization))
+        if request.etag:
+            headers.append(("If-None-Match", request.etag))
         if request.body is not None:
             headers.append(("Content-Type", request.content_type))
         query = f"?{urlencode(request.query)}" if request.query else ""
@@ -299,6 +333,17 @@ class Transport:
             f"{self._config.name}: {self._config.server} does not answer like a Kubernetes API",
             remedy="Check the kubeconfig's server, and any login page or proxy in front of it.",
         )
+
+
+@contextlib.asynccontextmanager
+async def _turn(reads: asyncio.Semaphore) -> AsyncIterator[None]:
+    """Wait for other reads, but not for long, since one that hangs must not hold up the rest."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_TURN_WAIT):
+                await reads.acquire()
+                stack.callback(reads.release)
+        yield
 
 
 def _base_url(config: Config) -> str:

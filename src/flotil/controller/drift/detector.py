@@ -76,6 +76,8 @@ class DriftDetector:
         """The objects that the current run will write, once it has planned."""
         self.written: Entries = {}
         """The entries of the objects that the current run has repaired so far."""
+        self.suspects_drift = False
+        """Whether a change by another writer has asked for the current or the next run."""
         self._enqueue, self._restart, self._quiet = enqueue, restart, quiet
         self._deferred: dict[ObjectRef, dict[MetadataChange, int]] | None = None
         self._repairs: dict[ObjectRef, RateLimiter] = {}
@@ -106,6 +108,7 @@ class DriftDetector:
             yield
         finally:
             self._deferred, self.planned, self.written = None, None, {}
+            self.suspects_drift = False
             self._stop_restart_timer()
             for ref, changes in deferred.items():
                 for change, version in changes.items():
@@ -114,6 +117,7 @@ class DriftDetector:
     def on_change(self, ref: ObjectRef, change: MetadataChange, version: int) -> None:
         if not is_newer(self.entries.get(ref), version):
             return
+        self.suspects_drift |= change >= MetadataChange.TOUCHED and self._deferred is None
         if self._deferred is not None:
             self._deferred.setdefault(ref, {})[change] = version
             if change is MetadataChange.EDITED and self._restart_timer is None:

@@ -168,7 +168,10 @@ class TargetContext:
         members = self.hub.members_for(self.bundle).values() if names else ()
         others = await self.hub.connections.resolve_target_names(names, members, *self._tenant)
         declared = len(self.state.content.rendered.manifests) if self.state.content else 0
-        cluster = self.connection.cluster(others, max(declared, self.writer.status.objects))
+        status = self.writer.status
+        is_settled = status.phase == "Ready" and status.content_ready and verb is Verb.APPLY
+        routine = is_settled and not self.state.drift.suspects_drift
+        cluster = self.connection.cluster(others, max(declared, status.objects), routine=routine)
         tenant, name = self.bundle.key
         is_own = bundle is None or bundle.name == name  # Another of its project is only rendered.
         # A kubeconfig's namespace may change, and the inventory would not move with it.

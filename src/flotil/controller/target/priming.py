@@ -37,7 +37,7 @@ class _Pending(NamedTuple):
 def is_settled(bundle: BundleResource, target: TargetResource) -> bool:
     """Whether a reconcile is expected to find nothing to do."""
     status = target.status
-    proposed = status.proposal.revision if status.proposal else status.revision
+    proposed = status.proposal.rollout_id if status.proposal else status.rollout_id
     return (
         status.phase == "Ready"
         and bool(status.inventory)
