@@ -7,6 +7,7 @@ recognized by their versions. Other changes are checked less and less often whil
 import asyncio
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
@@ -28,6 +29,18 @@ _RESTART_DELAY = 1.0
 def resource_of(entry: InventoryEntry) -> Resource:
     ref = entry.ref
     return Resource(ref.group, entry.version, ref.kind, entry.plural, bool(ref.namespace))
+
+
+def _slim(entry: InventoryEntry) -> InventoryEntry:
+    """Keep only what a watch needs, since there is an entry for each object on each cluster."""
+    return InventoryEntry(
+        ref=entry.ref,
+        version=sys.intern(entry.version),
+        plural=sys.intern(entry.plural),
+        resource_version=entry.resource_version,
+        generation=entry.generation,
+        outcome=entry.outcome,
+    )
 
 
 @dataclass(slots=True, kw_only=True)
@@ -92,7 +105,7 @@ class DriftDetector:
         """Take the objects to watch from an inventory. Subscribe to a DriftWatcher afterwards."""
         self.client, self.healthy = client, healthy
         self.entries = {
-            ref: entry
+            ref: _slim(entry)
             for ref, entry in inventory.entries.items()
             if entry.uid and not (entry.undeclared or entry.hook)
         }
