@@ -69,7 +69,6 @@ def test_series_go_with_their_subject():
         ("rollout_held", "ns", "shop"): 0,
         ("rollout_state", "Ready", "ns", "shop"): 1,
         ("rollout_clusters", "ns", "ready", "shop"): 2,
-        ("rollout_held", "ns", "shop"): 0,
         ("rollout_stalled", "ns", "shop"): 0,
     }
     page = (Path(__file__).parents[2] / "docs/guides/install-controller.md").read_text("utf-8")

@@ -309,7 +309,7 @@ def _relevant_fields(bundle: BundleResource) -> object:
     """Return the fields of a Bundle that targets depend on. The rest change far more often."""
     meta, status = bundle.meta, bundle.status
     requests = [meta.annotations.get(name) for name in (TAKE_OVER, RECONCILE, RESUME)]
-    spec = meta.generation, bundle.problem is None  # An annotation alone can make it invalid.
+    spec = bundle.spec_version, bundle.problem is None  # An annotation alone can make it invalid.
     return (
         meta.uid,
         spec,
