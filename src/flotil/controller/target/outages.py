@@ -22,7 +22,12 @@ class OutageProber:
         self._hub = hub
         self._waiting: dict[ClusterId, dict[ObjectKey, Callable[[], object]]] = {}
         self._tasks: dict[ClusterId, asyncio.Task[None]] = {}
+        self._answering: set[ClusterId] = set()
         self._unfinished: set[asyncio.Task[None]] = set()
+
+    def is_answering(self, cluster: ClusterId) -> bool:
+        """Whether a member that has unreachable targets has answered its last probe."""
+        return cluster in self._answering
 
     def add(self, cluster: ClusterId, target: ObjectKey, retry: Callable[[], object]) -> None:
         """Call `retry` whenever the member returns, until `discard`."""
@@ -37,6 +42,7 @@ class OutageProber:
         waiting = self._waiting.get(cluster, {})
         if waiting.pop(target, None) and not waiting:
             del self._waiting[cluster]
+            self._answering.discard(cluster)
             self._tasks.pop(cluster).cancel()
             self._hub.metrics.unreachable(str(cluster), False)
 
@@ -51,10 +57,13 @@ class OutageProber:
         while True:
             asked = time.monotonic()
             if not await self._answers(cluster):
+                self._answering.discard(cluster)
                 was_down = True
-            elif was_down or time.monotonic() - asked > _SLOW_ANSWER:
-                since, was_down = time.monotonic(), False
-                self._retry(cluster)
+            else:
+                self._answering.add(cluster)
+                if was_down or time.monotonic() - asked > _SLOW_ANSWER:
+                    since, was_down = time.monotonic(), False
+                    self._retry(cluster)
             pause = (time.monotonic() - since) / 20
             await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE))
 

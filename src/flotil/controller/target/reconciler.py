@@ -220,7 +220,7 @@ class TargetReconciler:
         if found is None or state is None:
             return None
         bundle, target, member = found
-        if target.status.phase == "Unreachable":
+        if target.status.phase == "Unreachable" and not self._outages.is_answering(key.cluster):
             # It may still not answer, and retries on many such clusters would take every worker.
             self._controller.release_worker(key)
         writer = TargetStatusWriter(self._cache.targets, target)
@@ -245,7 +245,8 @@ class TargetReconciler:
                 self._skipped.add(key)
             else:
                 self._skipped.discard(key)
-            if writer.status.phase == "Unreachable" and not state.is_dropped:
+            is_retried = not (state.is_dropped or bundle.spec.suspend)
+            if writer.status.phase == "Unreachable" and is_retried:
                 self._outages.add(*key, retry=partial(self._controller.enqueue, key))
             else:
                 self._outages.discard(*key)
