@@ -52,7 +52,10 @@ async def _observe(
         if found is not None and found.namespaced == bool(ref.namespace):
             served[ref] = found
     labelled = {ref for ref, entry in snapshot.entries.items() if entry.uid and not entry.borrowed}
-    observed = await _read_metadata(run, served, labelled)
+    is_new = snapshot.inventory_namespace is None and not snapshot.entries
+    observed = await _read_metadata(
+        run, served, labelled, run.bundle_id.namespace if is_new else None
+    )
     await _assume_as_recorded(run, snapshot, observed)
     return served, observed
 
@@ -74,7 +77,10 @@ async def _assume_as_recorded(
 
 
 async def _read_metadata(
-    run: RunContext, wanted: Mapping[ObjectRef, Resource], labelled: Container[ObjectRef]
+    run: RunContext,
+    wanted: Mapping[ObjectRef, Resource],
+    labelled: Container[ObjectRef],
+    absent_namespace: str | None,
 ) -> Observed:
     """Read by list where that saves requests. A list by our label should find the `labelled`."""
     observed: Observed = {}
@@ -107,6 +113,10 @@ async def _read_metadata(
         return True
 
     async def read(refs: list[ObjectRef]) -> None:
+        if refs[0].namespace == absent_namespace:
+            await get(refs[0])  # The namespace has no objects, but the kind may be forbidden.
+            if refs[0] not in observed:
+                return
         if len(refs) > 1 and 0 < sum(ref in labelled for ref in refs) >= len(refs) - _FEW:
             await try_list(refs, run.bundle_id.key)
         missing = [ref for ref in refs if ref not in observed]

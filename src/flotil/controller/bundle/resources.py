@@ -247,6 +247,7 @@ class BundleCache:
         self.bundles = CachedClient(client, BUNDLES, parse)
         self.targets = CachedClient(client, TARGETS, TargetResource.of)
         self.by_project = Index(self.bundles, project_keys)
+        self.by_dependency = Index(self.bundles, _dependency_keys)
         self.by_bundle = Index(self.targets, lambda target: [target.bundle])
         self.by_cluster = Index(self.targets, lambda target: [target.cluster])
 
@@ -254,6 +255,10 @@ class BundleCache:
         namespace, name = bundle.key
         found = self.targets.items.get(ObjectKey(namespace, target_name(name, cluster)))
         return found if found and found.belongs_to(bundle) else None
+
+
+def _dependency_keys(bundle: BundleResource) -> set[ObjectKey]:
+    return {ObjectKey(bundle.key.namespace, each.name) for each in bundle.spec.depends_on}
 
 
 def project_keys(bundle: BundleResource | None) -> list[ObjectKey]:

@@ -51,10 +51,8 @@ def dependents(
 ) -> list[tuple[BundleResource, TargetResource]]:
     return [
         (bundle, target)
-        for target in cache.by_cluster.get(cluster)
-        if target.bundle.namespace == key.namespace
-        and (bundle := cache.bundles.items.get(target.bundle))
-        and any(dependency.name == key.name for dependency in bundle.spec.depends_on)
+        for bundle in cache.by_dependency.get(key)
+        if (target := cache.target(bundle, cluster))
     ]
 
 
