@@ -5,7 +5,7 @@ BIN := .venv/bin
 GO := GOGC=300
 PYTEST := $(GO) $(BIN)/pytest -q $(SELECT)
 LANES := test-sources test-rest test-engine-1 test-engine-2 test-lifecycle test-fleet test-safety
-FLEET := tests/controller tests/install tests/fleet tests/cli/test_fleet.py tests/cli/test_project.py
+FLEET := tests/controller tests/ui tests/install tests/fleet tests/cli/test_fleet.py tests/cli/test_project.py
 # These two need the Cluster API CRDs, which their lane has installed already.
 LIFECYCLE := tests/chaos tests/lifecycle $(addprefix tests/safety/,test_moving.py test_cluster_definitions.py)
 # Each is KUBERNETES-HELM. `make test` runs on 1.34.3-4.

@@ -68,11 +68,11 @@ def on_terminal(*args):
         yield process, screen
 
 
-def read_until(stream, wanted=None):
+def read_until(stream, wanted=None, timeout=PROCESS_TIMEOUT):
     """Read until the text appears or, without one, to the end."""
     seen = b""
     while wanted is None or wanted.encode() not in seen:
-        assert select.select([stream], [], [], PROCESS_TIMEOUT)[0], f"no more output after {seen!r}"
+        assert select.select([stream], [], [], timeout)[0], f"no more output after {seen!r}"
         try:
             chunk = os.read(stream.fileno(), 65536)
         except OSError:  # how a terminal ends on Linux

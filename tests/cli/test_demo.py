@@ -1,7 +1,11 @@
+import json
 import os
+import re
 import signal
 import subprocess
+import time
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -12,6 +16,9 @@ from flotil.cli.terminal import OutputStream
 from flotil.errors import InputError
 from tests.cli.builders import MemoryStream
 from tests.cli.processes import PROCESS_TIMEOUT, read_until, started
+
+SILENCE = 600
+"""On a busy machine, starting clusters and a hub prints nothing for minutes."""
 
 
 @pytest.fixture
@@ -30,7 +37,7 @@ def test_the_tour_passes_and_leaves_the_users_kubeconfig_alone(scratch):
     users_own = Path(os.environ["KUBECONFIG"])
     users_own.write_text("not: [even YAML")
     with started("demo", cwd=scratch, stderr=subprocess.STDOUT) as process:
-        said = read_until(process.stdout)
+        said = read_until(process.stdout, timeout=SILENCE)
         assert process.wait(PROCESS_TIMEOUT) == 0, said
     assert "Pods are simulated" in said
     assert "$ flotil destroy -p flotil.yaml --yes" in said
@@ -42,7 +49,26 @@ def test_the_tour_passes_and_leaves_the_users_kubeconfig_alone(scratch):
 @pytest.mark.long
 def test_an_interrupted_tour_leaves_nothing(scratch):
     with started("demo", cwd=scratch) as process:
-        read_until(process.stdout, "$ flotil apply")
+        read_until(process.stdout, "$ flotil apply", SILENCE)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(PROCESS_TIMEOUT) == 130
+
+
+@pytest.mark.long
+def test_the_dashboards_demo_has_something_of_each_kind_to_show(scratch):
+    with started("demo", "--ui", cwd=scratch, stderr=subprocess.STDOUT) as process:
+        said = read_until(process.stdout, "Press Ctrl-C", SILENCE)
+        address, token = re.search(r"(http://\S+/)\?token=(\S+)", said).groups()
+        request = Request(f"{address}api/overview", headers={"Authorization": f"Bearer {token}"})
+
+        def states():
+            with urlopen(request, timeout=SILENCE) as answer:
+                return {each["name"]: each["state"] for each in json.load(answer)["bundles"]}
+
+        deadline = time.monotonic() + SILENCE
+        while not (found := states()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        assert (found["shop"], found["metrics"]) == ("AwaitingApproval", "Drifted")
         process.send_signal(signal.SIGTERM)
         assert process.wait(PROCESS_TIMEOUT) == 130
 

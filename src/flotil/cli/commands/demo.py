@@ -7,13 +7,17 @@ from typing import Annotated
 
 import typer
 
+from flotil.cli.errors import UsageError
 from flotil.cli.flags import option
 
 _SET_UP = "Skip the tour: copy its project here, start clusters, and print lines for `eval`."
+_UI = "Skip the tour: run its project on a hub, and serve the dashboard until Ctrl-C."
 
 
 def demo(
-    ctx: typer.Context, folder: Annotated[Path | None, option("--set-up FOLDER", _SET_UP)] = None
+    ctx: typer.Context,
+    folder: Annotated[Path | None, option("--set-up FOLDER", _SET_UP)] = None,
+    ui: Annotated[bool, option("--ui", _UI)] = False,
 ) -> None:
     """Take a tour of an example project on real local clusters.
 
@@ -22,9 +26,15 @@ def demo(
     """
     from flotil.sandbox.host import require_extra
 
+    if folder and ui:
+        raise UsageError("--set-up and --ui cannot be used together")
     require_extra("rattler")
     if folder:
         _set_up(folder)
+    elif ui:
+        from flotil.cli.demo.dashboard import serve_dashboard
+
+        serve_dashboard(ctx.obj.out)
     else:
         from flotil.cli.demo.tour import give_tour
 

@@ -1,0 +1,7 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: metrics
+data:
+  environment: ${ENV}
+  retention: 30d
