@@ -93,7 +93,9 @@ async def inspect_bundle(run: Run) -> Inspection:
     if inventory.meta is None:
         raise not_found(run.cluster.name, run.bundle_id)
     applied, why = await _read_stored(run, inventory)
-    reader = _LiveReader(run._context, inventory, has_manifests=applied is not None)
+    # After an unfinished apply, an object may still hold values that no stored manifest has.
+    has_manifests = applied is not None and inventory.unfinished is None
+    reader = _LiveReader(run._context, inventory, has_manifests=has_manifests)
     async with run.deadline("reading the objects"):
         await reader.read()
     status, drifts = None, {}
@@ -179,11 +181,12 @@ class _LiveReader:
         except ApiError:
             self.unreadable.add(ref.kind)
             return
-        if live is not None:
+        # An edited inventory could give another kind the plural `secrets`.
+        if live is not None and ObjectRef.of(live) == ref:
             self._live[ref] = live
             if ref.group_kind == kinds.SECRET:
                 self._run.masker.add_secret(live)
-            elif entry.secret_paths is None and not self._has_manifests:
+            elif entry.secret_paths is None and (entry.undeclared or not self._has_manifests):
                 self._opaque.add(ref)
 
     async def _read_owned(self, ref: ObjectRef, paths: Sequence[SecretPath], depth: int) -> None:

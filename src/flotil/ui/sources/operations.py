@@ -66,12 +66,13 @@ def _definition(obj: Json, prefix: str) -> Definition:
     phase = status.phase or "Pending"
     if phase == "Ready" and status.observed_generation != meta.get("generation"):
         phase = "Updating"
+    is_stalled = any((each.type, each.status) == ("Stalled", "True") for each in status.conditions)
     return Definition(
         id=f"{prefix}{meta['namespace']}/{meta['name']}",
         name=meta["name"],
         namespace=meta["namespace"],
         phase=phase,
-        severity=severity_of(phase),
+        severity="error" if is_stalled else severity_of(phase),
         message=status.conditions[0].message if status.conditions else "",
         cluster=msgspec.to_builtins(status.cluster),
         control_plane_version=status.control_plane_version or None,
