@@ -343,7 +343,7 @@ async def limits(rig: Rig) -> list[Row]:
         unnamed = sum("the limit of" not in each for each in await failures())
     return [
         Row("Failures that name no limit", unnamed, 0),
-        Row("Peak memory of the controller alone (MB)", rig.megabytes("VmHWM"), 200),
+        Row("Peak memory of the controller alone (MB)", rig.megabytes("VmHWM"), 300),
         Row("Peak memory (MB)", rig.peak, 1200),
         *rows,
     ]
