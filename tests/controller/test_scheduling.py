@@ -9,6 +9,7 @@ import pytest
 from flotil.controller.drift.detector import DriftDetector
 from flotil.controller.drift.watcher import DriftWatcher
 from flotil.controller.runtime.queue import Priority, PriorityQueue
+from flotil.controller.runtime.sharding import LeaseTiming
 from flotil.controller.settings import Timing
 from flotil.controller.target.reconciler import TargetReconciler
 from flotil.engine import BundleId, InventoryEntry, InventoryStore
@@ -66,7 +67,7 @@ async def test_a_restart_lists_each_kind_once_and_repairs_before_it_checks(world
     monkeypatch.setattr(PriorityQueue, "submit", hold_routine_checks)
     monkeypatch.setattr(TargetReconciler, "_act", act)
     with watch_listings(world) as listings:
-        async with world.controller(timing={"leases": Timing().leases}):
+        async with world.controller(timing={"leases": LeaseTiming(lease=60)}):
             for name in names[-2:]:
                 await until_version(world.one, "1", name)
             assert reconciled == set(names[-2:])

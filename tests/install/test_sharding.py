@@ -155,8 +155,7 @@ async def test_leases_are_renewed_beside_a_busy_loop_but_not_a_stuck_one(
         block_until(lambda: inner._leader_until > beyond)
 
         monkeypatch.setattr(sharding_thread, "_STUCK_AFTER", 0)
-        block_until(lambda: not inner._notified[0])
-        assert (replica.is_leader, replica.owns("key")) == (False, False)
+        block_until(lambda: not (inner._notified[0] or replica.is_leader or replica.owns("key")))
         monkeypatch.setattr(sharding_thread, "_STUCK_AFTER", 1000)
         block_until(lambda: inner.is_leader)
         # Another replica may have acted meanwhile, so the work that was running must be stopped.

@@ -408,8 +408,8 @@ class BundleReconciler:
         new = revisions.with_name(new, self._targets(bundle).values())
         if not result.awaits_poll:
             new = replace(new, reconciled=handled_reconcile(self._hub, bundle))
-        flags = {"held": bool(new.hold), "stalled": summary.state is STALLED}
-        self._hub.metrics.rollout(*bundle.key, summary.reason, asdict(new.clusters), **flags)
+        counts, held, stalled = asdict(new.clusters), bool(new.hold), summary.state is STALLED
+        self._hub.metrics.rollout(*bundle.key, summary.reason, counts, held=held, stalled=stalled)
         if new == old:
             return
         await bundles.set_field(bundle.meta, "/status", new)
