@@ -83,7 +83,7 @@ def _change(shell: DemoShell) -> None:
     hosting.commit(shell, _REPOSITORY, "Update the blog, and rename the shop")
     shell.capture(f"flotil reconcile {_PROJECT} --no-wait")
     _await(shell, "shop", "AwaitingApproval")
-    _await(shell, "blog", "Failed")
+    _await(shell, "blog", "Blocked")
     edit = json.dumps({"data": {"retention": "1d"}})
     shell.show(f"kubectl --context production -n metrics patch configmap metrics -p '{edit}'")
     _await(shell, "metrics", "Drifted")
