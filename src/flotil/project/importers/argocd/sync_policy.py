@@ -85,7 +85,7 @@ def translate(app: Node, spec: Json, findings: Findings) -> None:
         findings.partial(app.metadata, "annotations", problem, "Update the images from CI.")
     if any(key.startswith("notifications.argoproj.io/") for key in notes):
         problem = "Its subscriptions to notifications end."
-        findings.partial(app.metadata, "annotations", problem, "Notify from the job that applies.")
+        findings.partial(app.metadata, "annotations", problem, "Add `notify` to its Bundle.")
 
 
 def namespace_source(app: Node, spec: Json) -> Json | None:

@@ -31,8 +31,8 @@ from flotil.project.importers.model import App, Finding, Imported, ImportRequest
 _OWN = "Flux's own installation is not imported.", "Remove it with the last step."
 _OTHER_KINDS = {
     "notification.toolkit.fluxcd.io": (
-        "flotil has no alerts or webhooks.",
-        "Watch a hub's Events and metrics, and let CI run `flotil reconcile`.",
+        "Alerts, providers and receivers are not imported.",
+        "Add `notify` to the Project, and give a hub push webhooks with `install --webhooks`.",
     ),
     "image.toolkit.fluxcd.io": (
         "flotil does not update images in Git.",
