@@ -39,7 +39,9 @@ def main(arguments: Sequence[str]) -> bool:
     options, load = parser.parse_args(arguments), os.getloadavg()[0]
     with running(2, progress=True) as sandbox:
         asyncio.run(_set_up(sandbox, options.bundles, options.clusters))
-        first, loads = asyncio.run(_measure(sandbox, options.repeats, options.bundles))
+        first, loads = asyncio.run(
+            _measure(sandbox, options.repeats, options.bundles * options.clusters)
+        )
     is_full_size = (options.bundles, options.clusters) == (BUNDLE_COUNT, CLUSTER_COUNT)
     print(f"- {options.bundles} Bundles on {options.clusters} clusters\n{report.machine({}, load)}")
     # The two windows need not hold the same number of refreshes.
@@ -86,7 +88,7 @@ async def _write_bundle(client: Client, number: int, clusters: Sequence[str]) ->
     await for_each(range(len(clusters)), write_target, 16)
 
 
-async def _measure(sandbox: Sandbox, repeats: int, bundles: int) -> tuple[float, list[int]]:
+async def _measure(sandbox: Sandbox, repeats: int, targets: int) -> tuple[float, list[int]]:
     rows = [["The overview", "Wall (s)", "The server's CPU (s)", "Sent (kB)"]]
     with _dashboard(sandbox) as (url, pid):
         headers = {"Authorization": f"Bearer {url.query['token']}"}
@@ -95,7 +97,8 @@ async def _measure(sandbox: Sandbox, repeats: int, bundles: int) -> tuple[float,
             async def overview() -> tuple[bool, int]:
                 async with session.get("/api/overview") as response:
                     found = await response.json()
-                is_whole = not found["loading"] and len(found["bundles"]) == bundles
+                shown = sum(len(c["clusters"]) for each in found["bundles"] for c in each["cells"])
+                is_whole = not found["loading"] and shown == targets
                 return is_whole, response.content_length or 0
 
             started = time.perf_counter()

@@ -74,7 +74,11 @@ class HubSource(Source):
 
     async def overview(self, viewer: Viewer) -> d.Overview:
         cache, members = self._cache, self._members
-        bundles = [each for each in list(cache.bundles.items.values()) if self._is_chosen(each)]
+        is_synced = cache.synced
+        is_loading = cache.is_loading or any(map(members.is_awaited, members.chosen))
+        is_loading |= not members.is_read
+        # Until its targets are listed, a Bundle would seem to have no cluster that is unwell.
+        bundles = [b for b in cache.bundles.items.values() if is_synced and self._is_chosen(b)]
         await viewer.ask_ahead(partial(_may_see, viewer), {each.key.namespace for each in bundles})
         rows = [self._row(each) for each in bundles if await _may_see(viewer, each.key.namespace)]
         by_id = {each.bundle.id: each.bundle for each in rows}
@@ -83,7 +87,7 @@ class HubSource(Source):
                 each, by_id, await hub_actions.offered(viewer, cache.view_of(each))
             )
             for each in list(cache.projects.items.values())
-            if await self._may_see_project(viewer, each)
+            if is_synced and await self._may_see_project(viewer, each)
         ]
         registered = [key for key in list(members.chosen) if await _may_list(viewer, key)]
         notices = [d.Notice(severity="unknown", message=cache.problem)] if cache.problem else []
@@ -95,7 +99,7 @@ class HubSource(Source):
             notices.append(d.Notice(severity="warning", message=text))
         used = frozenset(registered).union(*(each.clusters for each in rows))
         return d.Overview(
-            loading=not (cache.synced or cache.problem) or any(map(members.is_awaited, used)),
+            loading=is_loading,
             stale_since=self._stale_since,
             notices=notices,
             clusters=await self._clusters(viewer, used),

@@ -61,6 +61,12 @@ class HubCache:
     def synced(self) -> bool:
         return self._is_checked and all(each.synced for each in self._informers)
 
+    @property
+    def is_loading(self) -> bool:
+        """Whether a first listing is under way. One that has failed is a `problem` instead."""
+        is_listing = (not (each.synced or each.reflector._failures) for each in self._informers)
+        return not self._is_checked or any(is_listing)
+
     def targets_of(self, bundle: BundleResource) -> list[TargetResource]:
         own = (each for each in self._by_bundle.get(bundle.key) if each.belongs_to(bundle))
         return sorted(own, key=lambda each: each.cluster[::-1])
