@@ -16,6 +16,8 @@ ALLOWED = {
     # A broker is an HTTP service outside the cluster.
     "lifecycle/clusterdef/brokers.py": ["'DELETE'"],
     "spec/clusterdef.py": ["'DELETE'"],
+    # The dashboard serves this route, which signs a person out.
+    "ui/access/routes.py": ["web.delete"],
 }
 # What else has a `delete`. Each is in src, so its own requests are checked as well.
 NOT_A_CLIENT = re.compile(r"DeleteGate(\.of)?|[\w.]*gate|side|self\._source|actions|teardown")

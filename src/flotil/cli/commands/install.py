@@ -73,7 +73,7 @@ def install(
     from flotil.controller import install as hub
     from flotil.controller.install.admission import policies, served_bindings
     from flotil.controller.install.dashboard import dashboard
-    from flotil.controller.install.deployment import IMAGE, workload
+    from flotil.controller.install.deployment import IMAGE, PORT, WEBHOOK_PORT, workload
     from flotil.controller.install.rbac import registrar
     from flotil.engine import Bundle, Result, render_bundle
 
@@ -91,14 +91,15 @@ def install(
     if for_ui and not ui:
         raise UsageError("--ui-url and the OIDC flags are settings of --ui, which is not given")
     links = [f"--dashboard-url={ui_url}"] if ui_url and not parsed.get("dashboard_url") else []
-    own = [*links, *(settings or ())]
+    own = [*[f"--webhook-listen=:{WEBHOOK_PORT}"] * webhooks, *links, *(settings or ())]
     objects = workload(home, image=image or IMAGE, replicas=count, settings=own, webhooks=webhooks)
     if ui:
-        # It reaches the members as the controller does.
+        # It reaches the members as the controller does, and the hub only under impersonation.
+        for_ui = ["ui", "--shared", f"--listen=:{PORT}", "--allow-hub-identity", *for_ui]
         for_ui += [f"--{name.replace('_', '-')}" for name in _SHARED_FLAGS if parsed.get(name)]
         if providers := parsed.get("access_providers"):
             for_ui.append(f"--access-providers={providers}")
-        objects += dashboard(home, image=image or IMAGE, settings=for_ui)
+        objects += dashboard(home, image=image or IMAGE, arguments=for_ui)
     objects += registrar(argocd) if argocd else []
     objects = [] if crds_only else [*hub.access(home, separate_approvers=separate), *objects]
 

@@ -5,7 +5,7 @@ It has one replica, since sign-ins are kept in memory, and a restart only asks p
 
 from collections.abc import Sequence
 
-from flotil.controller.install.deployment import PORT, container, pod_spec, service
+from flotil.controller.install.deployment import container, pod_spec, service
 from flotil.controller.install.rbac import DASHBOARD, dashboard_access
 from flotil.manifests import Json
 
@@ -15,12 +15,10 @@ OIDC_SECRET_VARIABLE = "FLOTIL_OIDC_CLIENT_SECRET"
 _LABELS = {"app.kubernetes.io/name": "flotil", "app.kubernetes.io/component": "ui"}
 
 
-def dashboard(namespace: str, *, image: str, settings: Sequence[str] = ()) -> list[Json]:
-    """Build its objects and rights. `settings` are further arguments for `flotil ui`."""
+def dashboard(namespace: str, *, image: str, arguments: Sequence[str]) -> list[Json]:
+    """Build its objects and rights. `arguments` run `flotil ui` at the container's port."""
     meta = {"name": DASHBOARD, "namespace": namespace, "labels": _LABELS}
-    # It reads the hub as a member only under impersonation, as the controller does.
-    own = ["ui", "--shared", f"--listen=:{PORT}", "--allow-hub-identity", *settings]
-    program = container("ui", image, own, ready="/healthz")
+    program = container("ui", image, arguments, ready="/healthz")
     secret = {"name": OIDC_SECRET, "key": "client-secret", "optional": True}
     program["env"].append({"name": OIDC_SECRET_VARIABLE, "valueFrom": {"secretKeyRef": secret}})
     template = {"metadata": {"labels": _LABELS}, "spec": pod_spec(DASHBOARD, program)}

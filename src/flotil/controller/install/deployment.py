@@ -9,8 +9,8 @@ from flotil.manifests import Json
 DEPLOYMENT = "flotil-controller"
 IMAGE = f"flotil:{__version__}"
 PORT = 8080
+WEBHOOK_PORT = 8081
 
-_WEBHOOK_PORT = 8081
 _USER = 65532  # The Dockerfile uses the same user.
 _LABELS = {"app.kubernetes.io/name": "flotil", "app.kubernetes.io/component": "controller"}
 
@@ -33,9 +33,8 @@ def workload(
         "labelSelector": selector,
     }
     own = ["controller", f"--listen=:{PORT}", f"--namespace={namespace}"]
-    own += [f"--webhook-listen=:{_WEBHOOK_PORT}"] * webhooks
     program = container("controller", image, [*own, *settings], ready="/readyz")
-    program["ports"] += [{"name": "webhooks", "containerPort": _WEBHOOK_PORT}] * webhooks
+    program["ports"] += [{"name": "webhooks", "containerPort": WEBHOOK_PORT}] * webhooks
     pod = pod_spec(ACCOUNT, program) | {"topologySpreadConstraints": [spread]}
     template = {"metadata": {"labels": _LABELS}, "spec": pod}
     return [
