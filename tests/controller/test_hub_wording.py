@@ -25,8 +25,10 @@ RUN_BY_A_HUB = (
 EXEMPT = {
     # These are the arguments of the controller, of its installer and of other programs.
     "controller/install/__init__.py": "--crds-only --replicas",
-    "controller/install/deployment.py": "--listen --namespace",
+    "controller/install/dashboard.py": "--shared --listen --allow-hub-identity",
+    "controller/install/deployment.py": "--listen --namespace --webhook-listen",
     "controller/runtime/server.py": "--listen",
+    "controller/settings.py": "--dashboard-url",
     "controller/webhooks/receiver.py": "--webhook-listen",
     "fleet/registry/argocd.py": "--output",
     "lifecycle/pivot/agents.py": "--namespace",

@@ -36,7 +36,11 @@ async def until_delivered(subject):
     await eventually(is_empty)
 
 
-async def test_each_state_is_told_once_across_retries_restarts_and_leaders(world, sink):
+async def test_each_state_is_told_once_across_retries_restarts_and_leaders(
+    world, sink, monkeypatch
+):
+    monkeypatch.setattr("flotil.controller.notify.delivery._GRACE", 150)
+    monkeypatch.setattr("flotil.notify.http.SECONDS", 150)
     await world.register_both()
     await world.put(sink.secret())
     options = {"hosts": (sink.host,), "timing": TIMING, "dashboard_url": "https://flotil.test/"}
@@ -72,6 +76,20 @@ async def test_each_state_is_told_once_across_retries_restarts_and_leaders(world
         await until_delivered(shop)
         assert metric(manager, "flotil_notifications_total", result="sent") == 3
 
+        async def answer_during_shutdown():
+            await eventually(manager.why_not_ready)
+            sink.answer = 200
+            sink.released.set()
+
+        sink.answer, sent = "hang", len(sink.attempts)
+        await shop.change(rollout=None)
+        await shop.publish(settings("3"))
+        await eventually(lambda: len(sink.attempts) > sent)
+        answering = asyncio.create_task(answer_during_shutdown())
+    await answering
+    assert sink.events[4:] == ["recovery"]
+    assert (await destination(shop)).keys() == {"id", "secret", "told"}
+
 
 async def test_a_dead_or_forbidden_destination_delays_nothing_and_shows_no_url(world, sink, caplog):
     await world.register("one", world.one)
@@ -96,10 +114,12 @@ async def test_a_dead_or_forbidden_destination_delays_nothing_and_shows_no_url(w
             await world.put(sink.secret("late"))
             await sink.until(*["success"] * 4)
 
-            while (await shop.status()).get("reason") != "Drifted":
+            async def is_contested():
                 if await version_on(world.one) == "2":
                     await world.one.patch(settings(""), {"data": {"version": "edited"}})
-                await asyncio.sleep(0.05)
+                return (await shop.status()).get("reason") == "Drifted"
+
+            await eventually(is_contested)
             await eventually(lambda: "drift" in sink.events)
             assert "keeps changing" in sink.taken[sink.events.index("drift")].json["data"]["text"]
             assert "NotifyFailed" in await shop.events()

@@ -8,6 +8,7 @@ import aiohttp
 import pytest
 
 from bench.gitea import running_gitea
+from flotil.controller.runtime.sharding import LeaseTiming
 from flotil.controller.webhooks import receiver
 from flotil.controller.webhooks.senders import is_signed, read_push
 from flotil.notify.signatures import sign
@@ -85,7 +86,8 @@ async def test_any_replica_takes_a_push_for_its_own_tenant_within_limits(world, 
     await world.put(objects.secret("unlabelled", key=KEY))
     git.commit({"all.yaml": text(settings("1"))})
     push = json.dumps({"repository": git.source["url"]}).encode()
-    listening = {"webhook_listen": "127.0.0.1:0"}
+    # A change of leader would poll every source.
+    listening = {"webhook_listen": "127.0.0.1:0", "timing": {"leases": LeaseTiming(lease=120)}}
     async with (
         git.controller(**listening) as leader,
         git.controller(**listening) as other,
@@ -100,11 +102,9 @@ async def test_any_replica_takes_a_push_for_its_own_tenant_within_limits(world, 
             async with session.post(url, data=data or body, headers=headers) as reply:
                 return reply.status, await reply.text()
 
-        async def is_taken():
-            return "polling for 1 " in (await post(f"{ours}/push", at=other))[1]
-
         shop = await world.bundle("shop", sources=[{"git": git.source}], interval="24h")
         await shop.until()
+        await until_version(world.one, "1")
         git.commit({"all.yaml": text(settings("2"))})
         wrong = await post(f"{ours}/push", KEY[::-1])
         assert wrong[0] == 401
@@ -117,7 +117,8 @@ async def test_any_replica_takes_a_push_for_its_own_tenant_within_limits(world, 
         assert await version_on(world.one) == "1"
 
         assert metric(other, "flotil_leader") == 0
-        await eventually(is_taken)
+        await eventually(lambda: other._hub.cache.bundles.items.get((ours, "shop")))
+        assert "polling for 1 " in (await post(f"{ours}/push", at=other))[1]
         await until_version(world.one, "2")
 
         assert (await post(f"{ours}/push", body=b"nonsense"))[0] == 400

@@ -62,7 +62,7 @@ class Sink:
         self.attempts.append(received)
         if (status := self.answer) == "hang":
             await self.released.wait()
-            status = 503
+            status = 503 if self.answer == "hang" else self.answer
         self.taken += [received] if status < 300 else []
         return web.Response(status=status, **self.reply)
 

@@ -188,11 +188,12 @@ def _key(commit: Commit) -> tuple[str, str]:
 
 def _verdict(states: Sequence[BundleState], clock: Debouncer) -> tuple[CommitState, str] | None:
     active = [each for each in states if each.progress is not Progress.IDLE]
-    facts = [(each, fact) for each in active for fact in each.facts if not fact.may_pass]
+    facts = [(each, fact) for each in active for fact in each.facts]
     for events, state in (({"failure", "rollback"}, "failure"), ({"approval"}, "pending")):
         for each, fact in facts:
             is_about_commit = fact.events[0] in events and each.progress is not Progress.READY
-            if is_about_commit and clock.has_lasted(_entry(each, fact), clock.settle):
+            seconds = clock.outage if fact.may_pass else clock.settle
+            if is_about_commit and clock.has_lasted(_entry(each, fact), seconds):
                 news = BundleNews(bundle=each.name, event=fact.events[0], cause=fact.cause)
                 return "failure" if state == "failure" else "pending", line_of(news)
     if all(each.progress is Progress.READY for each in active):

@@ -184,7 +184,9 @@ def _troubles(bundle: BundleResource, targets: Sequence[TargetResource]) -> Iter
         if counts.rolled_back:
             yield Fact(("rollback", "failure"), status.rollout_id, _causes(failed))
         else:
-            yield Fact(("failure",), status.rollout_id, _causes(failed))
+            # A rollback that is about to begin tells of this failure too.
+            goes_back = bundle.spec.rollback_on_failure and failed[0].status.content_failed
+            yield Fact(("failure",), status.rollout_id, _causes(failed), may_pass=goes_back)
     elif ready.reason == "Blocked" and not (counts.failed or counts.drifted):
         yield Fact(("failure",), status.rollout_id, ready.message)
     if counts.drifted and (drifted := [t for t in current if t.status.phase == "Drifted"]):
