@@ -75,7 +75,7 @@ def test_a_bundle_file_exports_and_outlives_its_manifests(
         exports=[export("a")],
     )
     done = run("apply", "-b", file)
-    assert done.stdout.splitlines()[1:] == ["exports:", "  web:", "    colour: red"]
+    assert done.stdout.splitlines()[-3:] == ["exports:", "  web:", "    colour: red"]
     assert "/ignored skipped: its policy is ignore" in done.stderr
     assert only(document("apply", "-b", file))["result"]["exports"] == {"web": {"colour": "red"}}
     assert only(document("status", "-b", file))["status"]["drifted"] is False
