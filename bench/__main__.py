@@ -22,6 +22,9 @@ BENCHMARKS = (
     "move",
     "scale",
     "hub_sharing",
+    "hub_priority",
+    "push",
+    "ui",
 )
 
 

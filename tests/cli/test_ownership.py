@@ -34,6 +34,9 @@ def only(found):
 def test_an_object_is_adopted_handed_over_and_released(shop, kubectl, flotil_namespace):
     kubectl("create", "cm", "a", "--from-literal=k=1")
     kubectl("annotate", "cm", "a", "meta.helm.sh/release-name=old")
+    kubectl("annotate", "cm", "a", f"meta.helm.sh/release-namespace={flotil_namespace}")
+    kubectl("create", "secret", "generic", "release")
+    kubectl("label", "secret", "release", "owner=helm", "name=old")
     uid = kubectl("get", "cm", "a", "-o", "jsonpath={.metadata.uid}")
     unowned = run("explain", "cm/a", "-n", flotil_namespace).stdout
     assert "no flotil bundle manages it" in unowned
