@@ -8,6 +8,7 @@ import flotil
 SOURCE = Path(flotil.__file__).parent
 EXITS = {
     "controller/project/checks.py",  # the errors of a commit's renders
+    "controller/target/undo.py",  # the names of the objects that a rollback changes
     "engine/context.py",  # errors that are raised
     "engine/history/describe.py",  # the records of a history
     "engine/inspection.py",  # live objects and their Events
