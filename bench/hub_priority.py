@@ -132,11 +132,11 @@ async def _starved(hub: BusyHub, size: int) -> list[Figure]:
             with stopped(hub.pid):
                 await asyncio.sleep(_PERIOD - _QUOTA)
             await asyncio.sleep(_QUOTA)
-        if not (runs := hub.metric("flotil_operation_seconds_count") - runs):
-            raise BenchError("the controller did no work while it was short of CPU")
+        runs = hub.metric("flotil_operation_seconds_count") - runs
         return [
             Figure("Leases lost", hub.metric("flotil_lease_losses_total"), 0),
             Figure("Runs finished meanwhile", runs),
+            Figure("1 if it finished none", int(not runs), 0),
             Figure("Runs that failed", hub.metric("flotil_operation_errors_total"), 0),
         ]
 
