@@ -105,8 +105,17 @@ def main() -> NoReturn:
     if not service.enabled or service.requirements["packages_required"] not in _HARMLESS_LIBRARIES:
         _finish("unchecked")
     services.add(service)
-    message = request["message"]
-    _finish("ok" if not message or services.notify(**message, body_format="text") else "failed")
+    message, reached = request["message"], list[object]()
+
+    def mark_delivered(key: Any, per_message: bool = False) -> None:
+        """A service calls this for each recipient, and with `per_message` for an icon."""
+        reached.extend([] if per_message else [key])
+        mark(key, per_message)
+
+    mark, vars(service)["mark_delivered"] = service.mark_delivered, mark_delivered
+    if not message or services.notify(**message, body_format="text"):
+        _finish("ok")
+    _finish("partial" if reached else "failed")
 
 
 if __name__ == "__main__":

@@ -6,14 +6,16 @@ checked as they are made, its log stays out of ours, and it can be ended at a de
 
 import importlib.util
 import os
+import re
 import sys
 from dataclasses import dataclass, field
 from urllib.parse import unquote_plus
 
 import msgspec
+from msgspec.structs import replace
 
 from flotil.errors import InputError
-from flotil.notify.errors import DeliveryError
+from flotil.notify.errors import DeliveryError, RejectedError
 from flotil.notify.http import host_refusal
 from flotil.notify.messages import text_of, title_of
 from flotil.sources import programs
@@ -26,6 +28,9 @@ _LOCAL = {"blink1", "dbus", "gio", "glib", "gnome", "kde", "macosx", "qt", "sysl
 _WITH_FILES = {"vapid"}
 _FILE_OPTIONS = {"keyfile", "subfile", "pgpkey", "pgppub", "pgpprv"}
 _TYPES = {"failure": "failure", "recovery": "success", "success": "success"}
+# Chat services make mentions and links of these. The @ of an image's digest is left as it is.
+_MARKUP = re.compile(r"@(?!sha256:)|<|(?<=\])\(")
+_LOOK_ALIKES = {"@": "\uff20", "<": "\uff1c", "(": "\uff08"}
 _INHERITED = ("PYTHONPATH", "PYTHONHOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "LD_LIBRARY_PATH")
 _PROBLEMS = {
     "invalid": ("url is not one that Apprise knows", "Check it against Apprise's documentation."),
@@ -76,7 +81,9 @@ class AppriseService:
 
     async def send(self, message: Message) -> None:
         kind = _TYPES.get(message.event, "warning")
-        await self._run({"title": title_of(message), "body": text_of(message), "notify_type": kind})
+        results = tuple(replace(each, cause=_as_text(each.cause)) for each in message.results)
+        body = text_of(replace(message, results=results))
+        await self._run({"title": title_of(message), "body": body, "notify_type": kind})
 
     async def _run(self, message: dict[str, str]) -> None:
         request = {"url": self.url, "hosts": self.access.hosts, "message": message}
@@ -95,6 +102,8 @@ class AppriseService:
             raise host_refusal(self.name, self.access)
         if outcome in _PROBLEMS:
             raise self._refusal(outcome)
+        if outcome == "partial":  # Another attempt would tell the others again.
+            raise RejectedError(f"{self.name}: only some of the recipients took the message")
         if outcome != "ok":
             raise DeliveryError(
                 f"{self.name}: Apprise could not deliver the message",
@@ -105,3 +114,8 @@ class AppriseService:
     def _refusal(self, outcome: str) -> InputError:
         problem, remedy = _PROBLEMS[outcome]
         return InputError(f"{self.name}: {problem}", remedy=remedy)
+
+
+def _as_text(cause: str) -> str:
+    """Keep a cluster's text from mentioning anyone, and from giving a link another label."""
+    return _MARKUP.sub(lambda found: _LOOK_ALIKES[found[0]], cause)

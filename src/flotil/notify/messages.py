@@ -12,7 +12,7 @@ from flotil.spec.notify_status import BundleNews, Message
 _HEADLINES: dict[NotifyEvent, str] = {  # The gravest is first.
     "failure": "failed",
     "rollback": "was rolled back",
-    "drift": "has contested drift",
+    "drift": "has drifted",
     "approval": "needs an approval",
     "recovery": "recovered",
     "success": "is rolled out",
