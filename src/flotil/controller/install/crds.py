@@ -154,7 +154,7 @@ PROJECT = CustomKind(
 )
 APPROVAL = CustomKind(
     name="Approval",
-    description="Allows one action that a Bundle or a Project waits for.",
+    description="Allows one action that a Bundle, a Project or a ClusterDef waits for.",
     spec=ApprovalSpec,
     status=None,
     columns={"Subject": ".spec.subject.name", "Token": ".spec.token", "User": ".spec.user"},
