@@ -173,7 +173,10 @@ async def test_s5_a_commit_to_a_readme_changes_nothing_even_in_a_random_chart(
         async with world.controller(hosts=(git.host,)):
             shop = await rolled_out(world, sources=[{"helm": {"chart": "chart"}, "git": where}])
             async with world.requests(world.one) as one, world.requests(world.two) as two:
-                repository.commit({"README.md": "A shop."})
+                commit = repository.commit({"README.md": "A shop."})
                 await shop.annotate("reconcile", "now")
-                await shop.until(number=2)
+                await shop.until(number=1, commit=commit)
+                # Each cluster now renders the new commit, with new random values.
+                await shop.annotate("reconcile-id", "again")
+                await shop.until(number=1, reconciled="again")
                 assert writes(one()) == writes(two()) == []
