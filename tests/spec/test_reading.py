@@ -51,6 +51,7 @@ revisionHistoryLimit: 3
 prune: false
 varsFrom: [{kind: Secret, name: settings, namespace: shop, optional: true}]
 waitTimeout: 1m
+notify: [{secretRef: {name: chat}, events: [failure]}]
 """
 """Newer fields go here, so that v1alpha1.yaml stays as it was first published."""
 
