@@ -186,6 +186,8 @@ class _LiveReader:
             self._live[ref] = live
             if ref.group_kind == kinds.SECRET:
                 self._run.masker.add_secret(live)
+            elif not self._run.bundle_id.has_owner_label(live["metadata"]):
+                self._opaque.add(ref)  # Its secrets are known only to whoever has it now.
             elif entry.secret_paths is None and (entry.undeclared or not self._has_manifests):
                 self._opaque.add(ref)
 

@@ -68,6 +68,11 @@ async def serve(
         raise InputError(f"at {listen}, tokens would cross the network in the clear", remedy=remedy)
     if not refresh > 0:
         raise InputError(f"refresh must be above 0, not {refresh}")
+    if sign_in and fleet._registry.user_is_given:
+        raise InputError(
+            "a shared dashboard reads each member as the Bundle's own account, and no other",
+            remedy=Suggestion("Leave out --as."),
+        )
     oidc = _oidc_client(sign_in.oidc, origins) if sign_in and sign_in.oidc else None
     async with contextlib.AsyncExitStack() as stack:
         chosen = await stack.enter_async_context(

@@ -9,6 +9,7 @@ from flotil.fleet.model import Outcome, Phase
 from flotil.ui import documents as d
 from flotil.ui.sources import states
 from flotil.ui.sources.direct_cache import DirectCache
+from flotil.ui.sources.members import Probe
 
 _STALE_SECONDS = 60.0
 _ABSENT = d.Cell(state="Absent", severity="warning", health="NotFound")
@@ -106,7 +107,7 @@ def _cells(cache: DirectCache, bundle: str) -> dict[str, d.Cell]:
     # Without a plan to say otherwise, a cluster that does not answer may have any bundle.
     for key in list(cells if plan else members.chosen):
         if error := cache.error_of(key):
-            probe = members.probes[key]
+            probe = members.probes.get(key, Probe())
             state = "Unreachable" if probe.state == "Unreachable" else "Unreadable"
             message = probe.message or error.message
             cells[key] = states.unknown(cells.get(key, _ABSENT), state, message, probe.last_seen)

@@ -24,7 +24,7 @@ from flotil.fleet.registry.kinds import REGISTRATION_KINDS
 from flotil.fleet.registry.member import ClusterId, Member
 from flotil.hub import ClusterPlan
 from flotil.hub.awaited import awaited_approvals
-from flotil.kube import Client, Config
+from flotil.kube import Client, Config, CredentialError, UnreachableError
 from flotil.output.text import describe_clusters
 from flotil.spec.status import SourceStatus
 from flotil.ui import documents as d
@@ -113,7 +113,13 @@ class HubSource(Source):
         targets = view.targets[own.key.name]
         siblings = {k.name: b for k, b in self._cache.bundles.items.items() if k[0] == namespace}
         rows = {n: self._row(each).bundle for n, each in siblings.items() if self._is_chosen(each)}
-        unsent = (f"A notification failed: {e.error}" for e in own.status.notifications if e.error)
+        project = own.project and self._cache.projects.items.get(
+            ObjectKey(namespace, own.project.name)
+        )
+        teller = project if project and await self._may_see_project(viewer, project) else own
+        unsent = [
+            f"A notification failed: {e.error}" for e in teller.status.notifications if e.error
+        ]
         warnings = dict.fromkeys((*unsent, *(text for t in targets for text in t.status.warnings)))
         return d.BundleDetail(
             **structs.asdict(row.bundle),
@@ -221,6 +227,8 @@ class HubSource(Source):
         if not self._fleet._registry.user_is_given:
             config = tenancy.impersonate_service_account(config, tenant, account)
         namespace, down = target.status.namespace, self._members.why_down(member.id)
+        if down and not await _may_list(viewer, member.id):
+            raise UnreachableError(f"{target.cluster.name} does not answer")
         return Inventory(own.key.name, namespace, cluster, config.as_user, member, config, down)
 
     async def _lifecycle(self, viewer: Viewer) -> Lifecycle:
@@ -277,6 +285,9 @@ class HubSource(Source):
         if probe and probe.state == "Unreachable":
             own = cell.message if cell.state == "Unreachable" else "its cluster does not answer"
             return states.unknown(cell, "Unreachable", own, probe.last_seen)
+        if cell.severity == "ok" and probe and isinstance(probe.error, CredentialError):
+            message = "the credentials of its cluster's registration do not work"
+            return states.unknown(cell, "Unreadable", message, probe.last_seen)
         if cell.severity == "ok" and self._members.is_awaited(cluster):
             return states.unknown(cell, "Loading", "its cluster has yet to answer")
         return cell

@@ -67,7 +67,11 @@ def bundle_row(bundle: BundleResource, cells: Mapping[str, d.Cell], *, is_stale:
     state, message = state_of(bundle)
     severity = _severity(bundle, state)
     # The controller learns that a cluster is gone only when it next has something to do there.
-    if state == "Ready" and grouped and grouped[0].state in ("Unreachable", "Loading"):
+    if (
+        state == "Ready"
+        and grouped
+        and grouped[0].state in ("Unreachable", "Unreadable", "Loading")
+    ):
         state, message = grouped[0].state, grouped[0].message
     return d.Bundle(
         id=str(bundle.key),

@@ -127,9 +127,11 @@ class Members:
         before = self.all, self.info, str(self.error), self.is_read
         try:
             async with self._open_fleet() as fleet:
-                self.all = {each.id: each for each in fleet.members}
-                self.chosen = {each.id: each for each in fleet._narrowed}
-                self.info, self.error = fleet._registry.info, None
+                every, chosen, info = fleet.members, fleet._narrowed, fleet._registry.info
+            # Nothing may be awaited between this and the end of a removed member's task.
+            self.all = {each.id: each for each in every}
+            self.chosen = {each.id: each for each in chosen}
+            self.info, self.error = info, None
         except FlotilError as error:
             self.error = error
         self.is_read = True
