@@ -4,7 +4,7 @@ import { refresh } from "../api/documents.js";
 import { live } from "../api/live.js";
 import { h } from "../lib/dom.js";
 import { capitalize } from "../lib/text.js";
-import { ago, secondsSince } from "../lib/time.js";
+import { duration, secondsSince } from "../lib/time.js";
 import { icon } from "./icon.js";
 import { prose } from "./text.js";
 
@@ -75,7 +75,8 @@ export function errorBanner({ message, remedy }) {
  * @param {string} cause
  */
 export function staleBanner(since, cause = "") {
-  const age = h("strong", null, `This is out of date. It was last updated ${ago(since)}.`);
+  const old = duration(secondsSince(since));
+  const age = h("strong", null, `This may be out of date. It was last updated ${old} ago.`);
   return banner("unknown", "clock", [age, cause && ` ${capitalize(cause)}`]);
 }
 

@@ -78,10 +78,10 @@ export function versionOf({ version, commit, revision }) {
  * @param {Cell} cell
  */
 export function remarks(cell) {
+  if (cell.staleSince) return [`${duration(secondsSince(cell.staleSince))} old`];
   return [
     cell.drift === "Drifted" && cell.state !== "Drifted" ? "drifted" : "",
     cell.pending && cell.state !== "Pending" ? "update pending" : "",
-    cell.staleSince ? `${duration(secondsSince(cell.staleSince))} old` : "",
   ].filter(Boolean);
 }
 

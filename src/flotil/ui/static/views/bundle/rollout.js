@@ -10,7 +10,7 @@ import { stepStatus } from "../../components/steps.js";
 import { code, prose, someChips } from "../../components/text.js";
 import { h } from "../../lib/dom.js";
 import { links } from "../../lib/links.js";
-import { capitalize } from "../../lib/text.js";
+
 import { duration, secondsSince } from "../../lib/time.js";
 
 /** @import {BundleDetail, Dependency, Stage} from "../../api/types.js" */
@@ -78,7 +78,7 @@ function stageItem(bundle, stage, index) {
     ],
     soak(stage),
     needsApproval && !tokens.length && h("p.rule", null, icon("gate"), "Opens on approval"),
-    reason && !tokens.length && !stage.soakEnds && h("p.message", null, prose(capitalize(reason))),
+    reason && !tokens.length && !stage.soakEnds && h("p.message", null, prose(reason)),
     offer &&
       tokens.length > 0 &&
       actionButton(offer, { bundle: bundle.id, tokens }, bundle.name, "Review and approve"),

@@ -111,7 +111,8 @@ function bundleIssues(bundle, down, nameOf) {
   const isOwnProblem = bundle.severity === "error" || (bundle.severity === "warning" && !awaiting);
   /** @type {Issue[]} */
   const issues = [];
-  const isWorse = own.length > 0 && bundle.severity === "error" && own[0].severity !== "error";
+  const fromCells = bundle.state === "Failed" || bundle.state === "Blocked";
+  const isWorse = bundle.severity === "error" && !fromCells && own[0]?.severity !== "error";
   if (own.length && !suspended && !held && !isWorse) {
     const alike = own
       .filter(({ state }) => state === own[0].state)
