@@ -166,6 +166,22 @@ async def test_the_digest_covers_the_files_that_are_read_and_no_other(tmp_path, 
         assert seen[-1] not in seen[:-1], name
 
 
+async def test_the_digests_change_when_two_links_trade_their_folders(tmp_path):
+    root, links, seen = tmp_path.resolve(), ("live", "standby"), []
+    specs = spec_from_mapping({"sources": [{"kustomize": link} for link in links]}).sources
+    sources = [SpecSource(each, root, SourceTree(root, "r")) for each in specs]
+    for name in "ab":
+        (root / name).mkdir()
+        (root / name / "kustomization.yaml").write_text(f"resources: []\nnamePrefix: {name}")
+    for folders in ("ab", "ba"):
+        for link, name in zip(links, folders, strict=True):
+            (root / link).unlink(missing_ok=True)
+            (root / link).symlink_to(name)
+        async with Loader(*tenant_of(SourceAccess(local=False))) as loader:
+            seen.append(sorted((await loader.digest_files(sources))[""]))
+    assert seen[0] != seen[1]
+
+
 def index_of(*charts, version="1.0.0"):
     sections = (f"  {x}:\n  - urls:\n    - {x}.tgz\n\n    version: {version}\n" for x in charts)
     return f"apiVersion: v1\nentries:\n{''.join(sections)}generated: now\n".encode()
@@ -224,6 +240,18 @@ async def test_an_index_in_another_layout_is_parsed_in_a_worker(tmp_path, monkey
         monkeypatch.setattr(index, "_WHOLE_INDEX", workers.Limits(64, 600))
         with pytest.raises(InputError, match="limit of 64 MiB"):
             await get()
+
+
+async def test_an_index_counts_against_the_quota_before_it_is_read(monkeypatch):
+    monkeypatch.setattr(index, "_MAX_CHARTS", 2)
+    monkeypatch.setattr(index, "read_index", None)
+    found = index.Index("index")
+    found.file.write(index_of("a", "b", "c"))
+    found.file.flush()
+    monkeypatch.setattr(limits, "HUB_BYTES", found.size)
+    with limits.quota_for("team"), pytest.raises(InputError, match="need more than the limit"):
+        await found.versions("a", "team")
+    assert found._sections == {}
 
 
 async def test_a_tenants_sources_together_have_a_limit_on_memory(monkeypatch):

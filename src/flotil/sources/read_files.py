@@ -9,6 +9,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import msgspec
+
 from flotil.sources.concurrency import run_in_thread
 from flotil.sources.content import SourceTree
 from flotil.sources.files import has_kustomization, read_content, read_path
@@ -22,13 +24,14 @@ _File = tuple[str, bytes]
 async def digest_of_files(spec: SourceSpec, tree: SourceTree, context: SourceContext) -> str:
     """Raises InputError if they cannot be read."""
     if spec.helm:
-        return _digest(await _of_chart(spec.helm, tree, context))
+        return _digest(spec, await _of_chart(spec.helm, tree, context))
 
     def read() -> str:
         path = tree.locate(spec.kustomize or spec.path or "")
         if spec.build or spec.kustomize or (has_kustomization(path) and not spec.file_filter):
-            return _digest(_of_kustomization(path, spec, tree, context))
-        return _digest((x.name, x.data) for x in read_path(path, set(), tree, spec.file_filter))
+            return _digest(spec, _of_kustomization(path, spec, tree, context))
+        files = read_path(path, set(), tree, spec.file_filter)
+        return _digest(spec, ((each.name, each.data) for each in files))
 
     return await run_in_thread(read)
 
@@ -67,8 +70,8 @@ def _of_kustomization(
             yield scanner.name(path), os.fsencode(scanner.name(path.resolve()))
 
 
-def _digest(files: Iterable[_File]) -> str:
-    whole = hashlib.sha256()
+def _digest(spec: SourceSpec, files: Iterable[_File]) -> str:
+    whole = hashlib.sha256(msgspec.json.encode(spec))  # Two sources may trade their files.
     for name, data in files:
         whole.update(f"{name!a} {len(data)}\n".encode())
         whole.update(data)

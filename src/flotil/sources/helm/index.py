@@ -26,6 +26,7 @@ _WHOLE_INDEX = workers.Limits(mebibytes=768, seconds=60)
 _SMALL = limits.MIB // 4
 _BLOCK = limits.MIB
 _LONGEST_NAME = 256
+_MAX_CHARTS = 20_000
 # A line that begins a chart, or else any other that ends one.
 _BOUNDARY = re.compile(rb"\n(?:  (\w[-.\w]{0,249}):\r?(?=\n)|(?!  [- ]|\r?\n))")
 _ALIAS = re.compile(rb"[-:] \*\w+\r?\n")
@@ -65,12 +66,17 @@ class Index:
                 self._is_parsed = not found
         return self._charts.get(chart, {})
 
+    def _read(self, part: range) -> bytes:
+        with limits.separate_quota():  # It is copied twice on its way to a worker.
+            limits.reserve(self._name, 3 * len(part))
+        return os.pread(self.file.fileno(), len(part), part.start)
+
     def _read_section(self, chart: str) -> dict[str, Versions] | None:
         """Return None if the chart cannot be read apart from the rest."""
         if self._sections is None:
             self._sections = self._find_sections()
         if section := self._sections.get(chart):
-            text = os.pread(self.file.fileno(), len(section), section.start)
+            text = self._read(section)
             if not _ALIAS.search(text):
                 with suppress(InputError), limits.separate_quota():
                     return read_index(b"entries:\n" + text, self._name)
@@ -87,11 +93,13 @@ class Index:
                 end = offset + found.start() + 1
                 if chart and re.match(rb"  \w|\w", block[found.start() + 1 : found.start() + 4]):
                     sections.setdefault(chart, range(start, end))
+                    if len(sections) > _MAX_CHARTS:
+                        return {}
                 chart, start = (found[1] or b"").decode(), end
         return sections
 
     async def _read_whole(self, tenant: str) -> dict[str, Versions]:
-        data = await run_in_thread(lambda: os.pread(self.file.fileno(), self.size, 0))
+        data = await run_in_thread(lambda: self._read(range(self.size)))
         read = partial(read_index, data, self._name)
         if len(data) <= _SMALL or not limits.current_quota():
             return await run_in_thread(read)
