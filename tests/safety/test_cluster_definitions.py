@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import json
 from pathlib import Path
 
 import msgspec
@@ -124,3 +125,27 @@ async def test_s34_a_blank_field_that_kubectl_drops_is_refused(site):
         assert await site.hub.is_gone(capi.cluster("a"))
         await apply()
         await site.until(mine, "Provisioning")
+
+
+@pytest.mark.long
+async def test_with_separate_approvers_only_an_approval_allows_a_mass_delete(site):
+    await site.account(site.hub, "maker", *RIGHTS)
+    many = o.config_maps(12)
+    await site.template("\n---\n".join([SMALL, *map(json.dumps, many)]))
+    # This hub has no admission policy, so the controller alone must ignore the annotation.
+    async with site.controller(separate_approvers=True):
+        mine = await site.define()
+        await site.until(mine, "Provisioning")
+        await site.template()
+        message = (await site.until(mine, "MassDelete"))["conditions"][0]["message"]
+        approval = json.loads(message.partition("`kubectl create -f -`: ")[2])
+        annotations = {"flotil.dev/approve": approval["spec"]["token"]}
+        # The new generation shows when the controller has seen the annotation.
+        edit = {"metadata": {"annotations": annotations}, "spec": {"timeout": "4m"}}
+        await site.hub.patch(mine, edit)
+        await site.until(mine, "MassDelete")
+        assert await site.hub.is_there(many[0])
+
+        await asyncio.to_thread(site.hub.kubectl, "create", "-f", "-", stdin=approval)
+        await site.until(mine, "Provisioning")
+        assert await site.hub.is_gone(many[0])

@@ -34,10 +34,12 @@ class ApprovalReconciler:
                 self._controller.enqueue(key)
 
     def _subject_of(self, approval: ApprovalResource) -> BundleResource | ProjectResource | None:
+        """Return a Bundle or a Project. A ClusterDef reports an approval when it uses one."""
         for kind, key in approval.subjects():
-            return (self._hub.cache.bundles if kind == "Bundle" else self._hub.projects).items.get(
-                key
-            )
+            if kind == "Bundle":
+                return self._hub.cache.bundles.items.get(key)
+            if kind == "Project":
+                return self._hub.projects.items.get(key)
         return None
 
     def _changed(

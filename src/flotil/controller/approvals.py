@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import TypeAlias
 
 import msgspec
 
 from flotil.controller.bundle import gates
 from flotil.controller.bundle.resources import APPROVE, BundleCache, BundleResource, project_keys
 from flotil.controller.bundle.revisions import annotated_tokens
+from flotil.controller.clusterdef.resources import ClusterDefResource
 from flotil.controller.install import crds
 from flotil.controller.install.installation import Installation
 from flotil.controller.project.resources import ProjectResource
@@ -25,6 +27,8 @@ from flotil.manifests import Json
 from flotil.spec.requests import ApprovalSpec
 
 APPROVALS = crds.APPROVAL.resource
+
+_Subject: TypeAlias = BundleResource | ProjectResource | ClusterDefResource
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,16 +67,16 @@ class ApprovalCache(CachedClient[ApprovalResource]):
 
         def changed(_: ObjectKey, __: object, new: ApprovalResource | None) -> None:
             for kind, key in new.subjects() if new else ():
-                made = (each.key for each in self._bundles.by_project.get(key))
-                for bundle in [key] if kind == "Bundle" else made:
+                made = self._bundles.by_project.get(key) if kind == "Project" else ()
+                for bundle in [key] if kind == "Bundle" else (each.key for each in made):
                     enqueue(bundle)
 
         self.on_change.append(changed)
 
-    def tokens(self, subject: BundleResource | ProjectResource) -> set[str]:
+    def tokens(self, subject: _Subject) -> set[str]:
         return self.annotated(subject) | {spec.token for _, spec in self._given(subject)}
 
-    def annotated(self, subject: BundleResource | ProjectResource) -> set[str]:
+    def annotated(self, subject: _Subject) -> set[str]:
         return set() if self._separate else annotated_tokens(subject.meta)
 
     def decided(self, bundle: BundleResource) -> BundleResource:
@@ -82,7 +86,7 @@ class ApprovalCache(CachedClient[ApprovalResource]):
         annotations = {**bundle.meta.annotations, APPROVE: ",".join(given)}
         return replace(bundle, meta=replace(bundle.meta, annotations=annotations), status=status)
 
-    def describe(self, subject: BundleResource | ProjectResource, token: str) -> str:
+    def describe(self, subject: _Subject, token: str) -> str:
         """Return the token, with its approvers."""
         given = [(created, spec) for created, spec in self._given(subject) if spec.token == token]
         users = sorted({self.verified(spec.user, created) for created, spec in given} - {""})
@@ -95,8 +99,9 @@ class ApprovalCache(CachedClient[ApprovalResource]):
             return user
         return f"unverified user {json.dumps(user[:80], ensure_ascii=False)}"
 
-    def _given(self, subject: BundleResource | ProjectResource) -> list[tuple[float, ApprovalSpec]]:
-        keys = [("Project", subject.key)]
+    def _given(self, subject: _Subject) -> list[tuple[float, ApprovalSpec]]:
+        kind = "ClusterDef" if isinstance(subject, ClusterDefResource) else "Project"
+        keys = [(kind, subject.meta.key)]
         if isinstance(subject, BundleResource):
             keys = [("Bundle", subject.key), *(("Project", key) for key in project_keys(subject))]
         found = (each for key in keys for each in self._by_subject.get(key))

@@ -61,17 +61,17 @@ def without_suspensions(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class ApprovalSubject(StatusModel, frozen=True, kw_only=True):
-    """Refers to a Bundle or a Project in the same namespace."""
+    """Refers to a Bundle, a Project or a ClusterDef in the same namespace."""
 
-    kind: Annotated[Literal["Bundle", "Project"], doc("Gives its kind.")]
+    kind: Annotated[Literal["Bundle", "Project", "ClusterDef"], doc("Gives its kind.")]
     name: Annotated[Subdomain, doc("Gives its name.")]
 
 
 class ApprovalSpec(StatusModel, frozen=True, kw_only=True):
-    """Allows one action that a Bundle or a Project waits for."""
+    """Allows one action that its subject waits for."""
 
     subject: Annotated[ApprovalSubject, doc("Names what is waiting.")]
-    token: Annotated[Text, doc("Gives the token from its status.awaiting.")]
+    token: Annotated[Text, doc("Gives the token from its status.")]
     user: Annotated[
         _Line, doc("Names the approver. An admission policy refuses any name but the caller's.")
     ] = ""

@@ -6,6 +6,7 @@ is written as an account of that namespace, which no tenant can choose.
 
 import asyncio
 import contextlib
+import json
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from flotil.controller.approvals import APPROVALS, ApprovalResource
 from flotil.controller.bundle.resources import APPROVE
 from flotil.controller.clusterdef.resources import CLUSTER_DEFS, ClusterDefResource
 from flotil.controller.clusterdef.status import status_of, summarize, summarize_error
@@ -62,6 +64,7 @@ class ClusterDefReconciler:
         self._schedules: dict[ObjectKey, ClusterDefSchedule] = {}
         self._by_related = Index(self.client, self._related_objects)
         self.client.on_change.append(self._clusterdef_changed)
+        hub.approvals.on_change.append(self._approval_changed)
         hub.references.informers[SECRETS.kind].on_change.append(self._secret_changed)
 
     def resync(self) -> None:
@@ -114,6 +117,11 @@ class ClusterDefReconciler:
             ("Secret", ObjectKey(argocd, clusterdef.status.registration)),
             ("bundle", ObjectKey(cluster.namespace, clusterdef.definition.bundle)),
         }
+
+    def _approval_changed(self, _: ObjectKey, __: object, new: ApprovalResource | None) -> None:
+        for kind, key in new.subjects() if new else ():
+            if kind == "ClusterDef":
+                self._redeploy(key)
 
     def _secret_changed(self, secret: ObjectKey, *_: object) -> None:
         for clusterdef in self._by_related.get(("Secret", secret)):
@@ -258,6 +266,9 @@ class _Reconciliation:
         await self._update_status(summarize(outcome, schedule.problem), status)
         if outcome.deployed and (result := outcome.deployed.result):
             stats = result.stats
+            if stats.deleted and self._is_approved(self._revision):
+                message = self._hub.approvals.describe(clusterdef, self._revision)
+                await self._client.record_event(clusterdef.meta, "Approved", message)
             if stats.created or stats.updated or stats.deleted or stats.adopted:
                 await self._client.record_event(clusterdef.meta, "Applied", str(stats))
         if outcome.errors or outcome.awaiting.startswith("waiting to"):
@@ -276,7 +287,7 @@ class _Reconciliation:
             retry_at = time.monotonic() + timing.retry_delay(schedule.failures)
             schedule.due = min(schedule.due, retry_at)
         if isinstance(error, RunError) and isinstance(error.result.errors[0], MassDeleteError):
-            error.remedy = f"To allow it, annotate the ClusterDef {APPROVE}={self._revision}."
+            error.remedy = self._how_to_approve()
         hub.references.subscribe(("ClusterDef", key), self._reads, self._on_input)
         seconds = time.monotonic() - schedule.started
         hub.metrics.operation(f"clusterdef/{key}", "define", seconds, error is not None)
@@ -390,7 +401,21 @@ class _Reconciliation:
 
     def _is_approved(self, revision: str) -> bool:
         self._revision = revision
-        return self._clusterdef.meta.annotations.get(APPROVE) == revision
+        return revision in self._hub.approvals.tokens(self._clusterdef)
+
+    def _how_to_approve(self) -> str:
+        if not self._hub.settings.separate_approvers:
+            return f"To allow it, annotate the ClusterDef {APPROVE}={self._revision}."
+        namespace, name = self._clusterdef.meta.key
+        approval = {
+            "apiVersion": APPROVALS.api_version,
+            "kind": APPROVALS.kind,
+            "metadata": {"generateName": "clusterdef-", "namespace": namespace},
+            "spec": {"subject": {"kind": "ClusterDef", "name": name}, "token": self._revision},
+        }
+        return (
+            f"To allow it, an approver gives this to `kubectl create -f -`: {json.dumps(approval)}"
+        )
 
 
 def _only(config: Config) -> Callable[[str | None], Config]:

@@ -63,17 +63,9 @@ def _approver_rules() -> dict[str, str]:
     ours = f"authorizer.group('{GROUP}')"
     here = "namespace(request.namespace)"
     is_controller = f"{ours}.resource('bundles').subresource('status').{here}.check('patch')"
-    is_approver = f"{ours}.resource('approvals').{here}.check('create')"
-    is_cluster_def, is_kept = (
-        "request.resource.resource == 'clusterdefs'",
-        f"{token} in ['', {old_token}]",
-    )
     return {
-        "this hub has separate approvers, so use `flotil approve` and not the annotation": (
-            f"{is_kept} || {is_cluster_def}"
-        ),
-        "only an approver may approve a change of a ClusterDef": (
-            f"{is_kept} || !({is_cluster_def}) || {is_approver}.allowed()"
+        "this hub has separate approvers, so it takes an Approval, as from `flotil approve`": (
+            f"{token} in ['', {old_token}]"
         ),
         "only flotil's controller may write spec.project, which holds approvals": (
             f"{_is_unchanged('spec', 'project')} || {is_controller}.allowed()"
