@@ -14,6 +14,7 @@ import flotil
 from flotil import hub
 from flotil.controller import approval_reconciler
 from flotil.controller.approvals import APPROVALS
+from flotil.controller.clusterdef.resources import CLUSTER_DEFS
 from flotil.controller.install import NAMESPACE, access, admission
 from flotil.engine import DeadlineError, PlanChangedError
 from flotil.hub import blocking
@@ -165,6 +166,12 @@ async def test_approvers_and_editors_have_separate_rights(world, monkeypatch):
                     await eve._client.patch(*address, patch)
             with pytest.raises(ApiError, match="your own name"):
                 await alice._client.create(APPROVALS, world.namespace, approval(first, "eve"))
+            spec = {"sources": [{"configMap": {"name": "template"}}]}
+            definition = objects.obj("flotil.dev/v1alpha1", "ClusterDef", "a", spec=spec)
+            define = functools.partial(eve._client.create, CLUSTER_DEFS, world.namespace)
+            await define(definition, dry_run=True)
+            with pytest.raises(ApiError, match="separate approvers"):
+                await define(objects.annotated(definition, {"flotil.dev/approve": "x"}))
         assert (await hub.reconcile(subject, eve, **PATIENT)).reason == "AwaitingApproval"
         # Neither taking the gate out nor making a Bundle without one gets an editor past it.
         await eve._client.patch(*address, {"spec": {"rollout": None}})
