@@ -105,7 +105,7 @@ class DeleteGate:
         self._client, self._bundle, self._writing = client, bundle, writing
         self._delete_data, self._copied = delete_data, copied
         self.delete_data_hint = f"({RunOption.DELETE_DATA.spell(on_hub=on_hub)} deletes it)"
-        self._rules = [rule for rule in rules if rule.target and rule.target.name]
+        self._rules = tuple(rule for rule in rules if rule.target and rule.target.name)
         self._project, self._deleted_uids = project, set(gone)
         self._deleted_apis: set[str] = set()
         self._spared: dict[ObjectRef, str] = {}

@@ -9,6 +9,7 @@ an object: where kubectl reports a wrong type or an index out of range, it match
 import operator
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
@@ -22,6 +23,7 @@ _Selector: TypeAlias = Callable[[Any], _Matches]
 _Steps: TypeAlias = Sequence[Sequence[_Selector]]
 
 LONGEST_PATH = 1000
+_FEW_PATHS = 8
 
 _NAME = r"""(?:\\.|[^\\\s.,\[\]{}()$@'"=!<>&|])++"""
 _QUOTED = r"""(?:"(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+')"""
@@ -54,6 +56,55 @@ def locate(obj: Json, path: str) -> list[tuple[Location, Any]]:
     return list(_walk(_compile(path), obj).items())
 
 
+@dataclass(slots=True)
+class _Prefix:
+    """The positions of the paths whose plain leading keys end here, and the longer prefixes."""
+
+    ending: list[int] = field(default_factory=list)
+    longer: dict[str, "_Prefix"] = field(default_factory=dict)
+
+
+def paths_to_try(obj: Json, paths: tuple[str, ...]) -> Sequence[str]:
+    """Leave out paths whose leading keys the object lacks, without trying each of them."""
+    if len(paths) <= _FEW_PATHS:
+        return paths
+    found: set[int] = set()
+    pending: list[tuple[_Prefix, Any]] = [(_prefixes_of(paths), obj)]
+    while pending:
+        prefix, value = pending.pop()
+        found.update(prefix.ending)
+        keys = prefix.longer.keys() & value.keys() if isinstance(value, dict) else prefix.longer
+        pending += [(prefix.longer[k], child) for k in keys for _, child in _key_or_index(k, value)]
+    return [paths[position] for position in sorted(found)]
+
+
+@lru_cache(maxsize=16)
+def _prefixes_of(paths: tuple[str, ...]) -> _Prefix:
+    root = _Prefix()
+    for position, path in enumerate(paths):
+        for keys in _leading_keys(path):
+            prefix = root
+            for key in keys:
+                prefix = prefix.longer.get(key) or prefix.longer.setdefault(key, _Prefix())
+            prefix.ending.append(position)
+    return root
+
+
+@lru_cache(maxsize=4096)
+def _leading_keys(path: str) -> list[list[str]]:
+    """Return the keys with which each match of a path begins. A quoted key has two readings."""
+    keys: list[str] = []
+    for select, *others in _compile(path):
+        if others or not isinstance(select, partial):
+            break
+        if select.func is _quoted:
+            return [[*keys, select.args[0]], [*keys, *select.args[1]]]
+        if select.func not in (_field, _key_or_index):
+            break
+        keys.append(select.args[0])
+    return [keys]
+
+
 def pointer_tokens(pointer: str) -> list[str]:
     return [token.replace("~1", "/").replace("~0", "~") for token in pointer.split("/")[1:]]
 
@@ -83,7 +134,7 @@ def _outermost(found: dict[Location, Any]) -> dict[Location, Any]:
     return kept
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=4096)
 def _compile(path: str) -> _Steps:
     if len(path) > LONGEST_PATH:
         raise InputError(f"a path may have at most {LONGEST_PATH} characters")

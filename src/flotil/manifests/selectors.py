@@ -39,7 +39,7 @@ def is_label_value(value: str) -> bool:
     return not value or _WORD.fullmatch(value) is not None
 
 
-class _SelectorTerm(NamedTuple):
+class SelectorTerm(NamedTuple):
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ class _SelectorTerm(NamedTuple):
 class Selector:
     """Requirements that must all hold. With none, it matches everything."""
 
-    requirements: tuple[_SelectorTerm, ...]
+    requirements: tuple[SelectorTerm, ...]
 
     def matches(self, labels: Mapping[str, str] | None) -> bool:
         found = labels or {}
@@ -101,7 +101,7 @@ def _split(tokens: list[str]) -> list[list[str]]:
     return parts
 
 
-def _requirement(tokens: list[str]) -> _SelectorTerm:
+def _requirement(tokens: list[str]) -> SelectorTerm:
     if not all(token.isascii() for token in tokens):
         raise _RequirementError(
             "is not ASCII", "Labels are ASCII. Look for a no-break space, curly quote or accent."
@@ -110,11 +110,11 @@ def _requirement(tokens: list[str]) -> _SelectorTerm:
         case []:
             raise _RequirementError("is empty", "Remove the extra comma.")
         case [key]:
-            return _SelectorTerm(key, "exists")
+            return SelectorTerm(key, "exists")
         case ["!", key]:
-            return _SelectorTerm(key, "!")
+            return SelectorTerm(key, "!")
         case [key, "=" | "==" | "!=" | "<" | ">" as operator, *value] if len(value) < 2:
-            return _SelectorTerm(key, operator, ("".join(value),))
+            return SelectorTerm(key, operator, ("".join(value),))
         case [key, "in" | "notin" as operator, "(", *items, ")"]:
             values = _split(items) or [[]]
             # The API server's parser consumes commas in pairs, and expects a value after a pair.
@@ -122,11 +122,11 @@ def _requirement(tokens: list[str]) -> _SelectorTerm:
             if commas and commas % 2 == 0:
                 raise _RequirementError("has an extra comma", "Remove it.")
             if all(len(value) < 2 and _SYMBOLS.isdisjoint(value) for value in values):
-                return _SelectorTerm(key, operator, tuple("".join(value) for value in values))
+                return SelectorTerm(key, operator, tuple("".join(value) for value in values))
     raise _RequirementError("cannot be read", _SYNTAX)
 
 
-def _checked(requirement: _SelectorTerm) -> _SelectorTerm:
+def _checked(requirement: SelectorTerm) -> SelectorTerm:
     if not is_label_key(requirement.key):
         raise _RequirementError("has an invalid key", f"{LABEL_RULE} {_SYNTAX}")
     if not all(map(is_label_value, requirement.values)):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from flotil.errors import FlotilError
-from tests.fuzz.limits.builders import bundle, cli
+from tests.fuzz.limits.builders import OBJECT, bundle, cli
 from tests.fuzz.limits.memory_cap import MIB, case
 
 
@@ -38,6 +38,28 @@ def _judge(expression):
 @case("not a valid path")
 def path_length():
     bundle(objects=[{"ignorePaths": [".a" * 500 + "a"]}])
+
+
+def _objects(count):
+    names = (f"name: a{number}, labels: {{app: a{number}}}" for number in range(count))
+    return "---\n".join(OBJECT.replace("name: a", name) for name in names)
+
+
+def _targets(count):
+    return [{"labelSelector": f"app=a{n}"} if n % 2 else {"name": f"a{n}"} for n in range(count)]
+
+
+@case(None)
+def rules_for_every_object():
+    bundle(_objects(2000), objects=[{"ignorePaths": [f".data.k{n}"]} for n in range(1000)])
+
+
+@case(None, costly=True)
+def rules_and_overrides_by_target():
+    """Trying each of these on each object would take minutes."""
+    rules = [{"target": each, "ignorePaths": [".data"]} for each in _targets(10_000)]
+    overrides = [{"target": each, "patch": {"data": {"a": "b"}}} for each in _targets(10_000)]
+    bundle(_objects(20_000), objects=rules, overrides=overrides)
 
 
 @case("not an http or https URL")

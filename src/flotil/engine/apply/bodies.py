@@ -18,7 +18,7 @@ from flotil.engine.ownership.owner_labels import SHARED_CONTENT, BundleId, owner
 from flotil.kube import ApiError
 from flotil.manifests import Json, annotations_of, dig
 from flotil.manifests.merging import patch_between
-from flotil.manifests.paths import Location, locate
+from flotil.manifests.paths import Location, locate, paths_to_try
 
 
 async def send(
@@ -110,7 +110,7 @@ def update_body(run: RunContext, step: ApplyStep, live: Json) -> Json:
         body = strategies.whole_object(settings.strategy, body, live, our_keys)
     elif needs_live_content(step):
         body = copy.deepcopy(body)
-    for path in (*settings.ignore_paths, *step.desired.unknown):
+    for path in (*paths_to_try(live, settings.ignore_paths), *step.desired.unknown):
         _keep_live_values(body, live, path)
     if step.autoscaled and isinstance(spec := body.get("spec"), dict):
         spec.pop("replicas", None)

@@ -20,7 +20,7 @@ from flotil.engine.ownership.object_policy import keeps_kubectl_fields
 from flotil.engine.ownership.owner_labels import BundleId
 from flotil.kube import ApiError
 from flotil.manifests import Json, maps
-from flotil.manifests.paths import locate
+from flotil.manifests.paths import locate, paths_to_try
 
 Path = tuple[str, ...]
 
@@ -108,7 +108,7 @@ def removable(step: ApplyStep, live: Json, undeclared: list[Undeclared]) -> Iter
     """Leave out metadata, status, and whatever holds a value at one of the ignored paths."""
 
     def ignored_values(obj: Json) -> list[object]:
-        paths = step.desired.settings.ignore_paths
+        paths = paths_to_try(obj, step.desired.settings.ignore_paths)
         return [value for path in paths for _, value in locate(obj, path)]
 
     ignored = ignored_values(live)

@@ -31,6 +31,7 @@ from flotil.spec import ObjectRule, handling_of, selects
 from flotil.spec.base import ObjectSelector
 from flotil.spec.bundle import Handling
 from flotil.spec.errors import suggest
+from flotil.spec.handling import policy_of_rules
 
 OPT_OUT = "flotil.dev/managed"
 POLICY = "flotil.dev/policy"
@@ -222,14 +223,17 @@ def without_retain_finalizer(meta: Json) -> Json:
 
 def policy_by_rule(ref: ObjectRef, live: Json, rules: Sequence[ObjectRule]) -> str | None:
     """Return the policy that the Bundle's rules give to an object that has no manifest."""
-    selecting = (r for r in reversed(rules) if r.policy and selects_live(r.target, ref, live))
-    return next((rule.policy for rule in selecting), None)
+    return policy_of_rules(selectable(ref, live), rules)
 
 
 def selects_live(selector: ObjectSelector | None, ref: ObjectRef, live: Json) -> bool:
+    return selects(selector, selectable(ref, live))
+
+
+def selectable(ref: ObjectRef, live: Json) -> Json:
+    """Return as much of a manifest as a selector reads, from a live object's metadata."""
     meta = {"name": ref.name, "namespace": ref.namespace, "labels": labels_of(live)}
-    body = {"apiVersion": f"{ref.group}/v1".lstrip("/"), "kind": ref.kind, "metadata": meta}
-    return selects(selector, body)
+    return {"apiVersion": f"{ref.group}/v1".lstrip("/"), "kind": ref.kind, "metadata": meta}
 
 
 def opt_out(meta: Json) -> str | None:

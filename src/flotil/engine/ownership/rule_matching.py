@@ -4,7 +4,7 @@ A rule that only relaxes a default gets a warning instead, because the run is sa
 """
 
 import contextlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
 
@@ -12,15 +12,16 @@ from flotil.engine.apply.desired import DesiredObject
 from flotil.engine.context import RunContext
 from flotil.engine.hooks.annotations import has_hook_annotation
 from flotil.engine.observe import Observed
-from flotil.engine.ownership.object_policy import DELETABLE, is_retainable, selects_live
+from flotil.engine.ownership.object_policy import DELETABLE, is_retainable, selectable, selects_live
 from flotil.engine.request import Verb
 from flotil.engine.snapshot import ClusterSnapshot
 from flotil.errors import InputError
 from flotil.kube import ApiError, Resource
-from flotil.manifests import Manifest, ObjectRef
-from flotil.spec import ObjectRule, selects
+from flotil.manifests import Json, Manifest, ObjectRef
+from flotil.spec import ObjectRule
 from flotil.spec.base import ObjectSelector
 from flotil.spec.errors import closest_match
+from flotil.spec.selector_index import SelectorIndex
 from flotil.util.tasks import for_each
 
 _RELAXING = (("policy", "manage"), ("replace", True), ("shared", True), ("wait", False))
@@ -35,36 +36,46 @@ async def check_rules_match(
     withheld: Collection[ObjectRef],
 ) -> None:
     """Raises InputError. `withheld` are listed objects that a chart left out for this run only."""
-    if run.verb is Verb.RELEASE or (run.verb.removes and not snapshot.entries):
+    rules = run.spec.objects
+    if not rules or run.verb is Verb.RELEASE or (run.verb.removes and not snapshot.entries):
         return
     refs = [*snapshot.entries, *(desired.ref for desired in declared)]
     # `declared` lacks the hooks that are ignored or never run, which a rule may still select.
     bodies = [desired.body for desired in declared]
     bodies += [each.body for each in manifests if has_hook_annotation(each.body["metadata"])]
 
-    def selects_any(selector: ObjectSelector, among: Iterable[ObjectRef]) -> bool:
+    def live(among: Iterable[ObjectRef]) -> Iterator[Json]:
         found = ((ref, observed.get(ref)) for ref in among)
-        return any(selects_live(selector, r, m if isinstance(m, dict) else {}) for r, m in found)
+        return (selectable(ref, meta if isinstance(meta, dict) else {}) for ref, meta in found)
 
-    for index, rule in enumerate(run.spec.objects):
+    targets = SelectorIndex(rule.target for rule in rules)
+    of_bodies = targets.matching_any(bodies)
+    of_retainable = targets.matching_any(filter(is_retainable, bodies))
+    of_withheld = targets.matching_any(live(withheld))
+    of_entries = targets.matching_any(live(snapshot.entries))
+    of_ignored = 0
+    if run.verb.removes:
+        # A destroy has no manifests, and the inventory records no labels of ignored objects.
+        unlabelled = (
+            rule.target and msgspec.structs.replace(rule.target, label_selector=None)
+            for rule in rules
+        )
+        of_ignored = SelectorIndex(unlabelled).matching_any(live(snapshot.inventory.ignored))
+    namespaces = {ref.namespace for ref in refs}
+
+    for index, rule in enumerate(rules):
         protects = rule.policy not in (None, *DELETABLE)
         if rule.optional or rule.target is None or (run.verb.removes and not protects):
             continue
         selector = rule.target
-        eligible = filter(is_retainable, bodies) if rule.retain_terminating else bodies
-        if any(selects(selector, body) for body in eligible) or selects_any(selector, withheld):
-            continue
-        if protects and selects_any(selector, snapshot.entries):
-            continue
-        # A destroy has no manifests, and the inventory records no labels of ignored objects.
-        unlabelled = msgspec.structs.replace(selector, label_selector=None)
-        ignored = snapshot.inventory.ignored if run.verb.removes and rule.policy == "ignore" else ()
-        if selects_any(unlabelled, ignored):
+        matched = (of_retainable if rule.retain_terminating else of_bodies) | of_withheld
+        matched |= (of_entries if protects else 0) | (of_ignored if rule.policy == "ignore" else 0)
+        if matched >> index & 1:
             continue
         title = f"the rule spec.objects[{index}]"
         if _only_relaxes(rule):
             run.report.warn(f"{title} matches no declared object")
-        elif not (protects and await _exists(run, snapshot, selector, refs)):
+        elif not (protects and await _exists(run, snapshot, selector, namespaces)):
             names = {ref.name for ref in refs}
             fields = ", ".join(f"{k}: {v}" for k, v in msgspec.to_builtins(selector).items())
             wanted = "Job or Pod" if rule.retain_terminating else "object"
@@ -80,10 +91,10 @@ def _only_relaxes(rule: ObjectRule) -> bool:
 
 
 async def _exists(
-    run: RunContext, snapshot: ClusterSnapshot, selector: ObjectSelector, refs: list[ObjectRef]
+    run: RunContext, snapshot: ClusterSnapshot, selector: ObjectSelector, used: set[str]
 ) -> bool:
     """Whether a match exists on the cluster, as it does after the rule has had it released."""
-    namespaces = {"", run.bundle_id.namespace, *(ref.namespace for ref in refs)}
+    namespaces = {"", run.bundle_id.namespace, *used}
     if run.is_namespace_scoped:
         namespaces = {run.bundle_id.namespace}
     elif selector.namespace:

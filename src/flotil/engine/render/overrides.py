@@ -13,9 +13,9 @@ from flotil.manifests.merge_keys import merge_rules
 from flotil.manifests.patches import MAX_GROWTH, PatchError, apply_patch
 from flotil.manifests.strategic_merge import strategic_merge
 from flotil.readiness import is_builtin
-from flotil.spec import selects
 from flotil.spec.errors import closest_match, format_path
 from flotil.spec.fleet import Override
+from flotil.spec.selector_index import SelectorIndex
 
 _IDENTITY = ("API group", "kind", "namespace", "name")
 _VALIDATED = ("apiVersion", "kind", "metadata")
@@ -38,17 +38,22 @@ def apply_overrides(
         return {**body, "metadata": {**body["metadata"], "namespace": final}}
 
     patched, budget = list(manifests), AliasBudget(MAX_GROWTH)
-    for index, override in overrides:
-        name, target = f"spec.overrides[{index}]", override.target
-        matches = [
-            (position, manifest)
-            for position, manifest in enumerate(patched)
-            if target.kind in (None, manifest.body["kind"])
-            and selects(target, with_namespace(manifest.body))
-        ]
-        if not matches:
+    targets = SelectorIndex(override.target for _, override in overrides)
+    waiting: dict[int, list[int]] = {}
+
+    def queue(position: int, start: int) -> None:
+        """Queue an object for its next override only, as that one may change its labels."""
+        if later := targets.matching(with_namespace(patched[position].body)) >> start:
+            waiting.setdefault(start + (later & -later).bit_length() - 1, []).append(position)
+
+    for position in range(len(patched)):
+        queue(position, 0)
+    for turn, (index, override) in enumerate(overrides):
+        name = f"spec.overrides[{index}]"
+        if turn not in waiting:
             raise _no_match(name, override, patched, namespace)
-        for position, manifest in matches:
+        for position in sorted(waiting.pop(turn)):
+            manifest = patched[position]
             before = ObjectRef.of(with_namespace(manifest.body))
             where = f"{before} ({manifest.origin})"
             try:
@@ -64,6 +69,7 @@ def apply_overrides(
                     remedy = "To vary an object's identity by cluster, use a variable instead."
                     raise InputError(f"{name}: changes the {field} of {where}", remedy=remedy)
             patched[position] = Manifest(body, manifest.origin)
+            queue(position, turn + 1)
     return patched
 
 

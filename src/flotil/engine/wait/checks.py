@@ -1,5 +1,6 @@
 """Wait for a Bundle's `readinessChecks`. No message shows a Secret's live or expected value."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -20,6 +21,7 @@ from flotil.util import workers
 
 T = TypeVar("T")
 
+_MANY = 100
 _SIMPLIFY = "Write a rule that builds no large strings, lists or maps."
 _Verdicts: TypeAlias = dict[ObjectRef, tuple[Json, Verdict]]
 
@@ -68,6 +70,8 @@ async def _why_unmet(
         results.append(lookup(query(labels=check.label_selector)))
     objects = {ref: obj for result in results for ref, obj in result.objects.items()}
     reasons = [result.absence for result in results if not result.objects]
+    if len(objects) > _MANY:
+        await asyncio.sleep(0)  # Many such checks would otherwise block the event loop.
     for ref in verdicts.keys() - objects.keys():
         del verdicts[ref]
     for ref in sorted(objects):

@@ -6,6 +6,7 @@ There is no deadline here. The run's phase names what is unmet, and its timeout 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from flotil.engine.context import RunContext
@@ -18,7 +19,10 @@ Lookup: TypeAlias = Callable[[ObjectQuery], QueryWatcher]
 
 
 class WaitCondition(NamedTuple):
-    """`why_unmet` returns None if the condition holds, and raises if waiting cannot help."""
+    """`why_unmet` returns None if the condition holds, and raises if waiting cannot help.
+
+    Its answer must depend only on what it looks up.
+    """
 
     title: str
     context: str | None
@@ -31,11 +35,14 @@ class WaitCondition(NamedTuple):
 async def await_conditions(
     run: RunContext, conditions: Sequence[WaitCondition], error_type: type[BundleError]
 ) -> None:
-    """Evaluate every condition after each change. A query is watched while a condition uses it."""
+    """Evaluate a condition again when what it looked up changes. Only that is watched."""
     discovery: dict[str | None, DiscoveryCache] = {}
     watchers: dict[ObjectQuery, tuple[QueryWatcher, asyncio.Task[None]]] = {}
-    used: set[ObjectQuery] = set()
-    changed = asyncio.Event()
+    readers: dict[ObjectQuery, set[int]] = {}
+    used: list[set[ObjectQuery]] = [set() for _ in conditions]
+    stale, changed = set(range(len(conditions))), asyncio.Event()
+    unmet: dict[int, str] = {}
+    known: set[int] = set()
 
     @contextlib.contextmanager
     def naming_errors(condition: WaitCondition) -> Iterator[None]:
@@ -45,14 +52,37 @@ async def await_conditions(
             message = f"{condition}: {error.message}"
             raise error_type(run.cluster, message, remedy=error.suggestions) from None
 
-    def lookup(query: ObjectQuery) -> QueryWatcher:
-        used.add(query)
+    def notify(query: ObjectQuery) -> None:
+        stale.update(readers.get(query, ()))
+        changed.set()
+
+    def lookup(index: int, query: ObjectQuery) -> QueryWatcher:
+        used[index].add(query)
+        readers.setdefault(query, set()).add(index)
         if query not in watchers:
-            watcher = QueryWatcher(discovery[query.context], query, changed.set)
+            watcher = QueryWatcher(discovery[query.context], query, partial(notify, query))
             watchers[query] = watcher, tasks.create_task(watcher.follow())
         if error := watchers[query][0].error:
             raise error
         return watchers[query][0]
+
+    async def evaluate(index: int) -> None:
+        condition, before = conditions[index], used[index]
+        stale.discard(index)
+        used[index] = set()
+        with naming_errors(condition):
+            found = condition.why_unmet(partial(lookup, index))
+            reason = await found if isinstance(found, Awaitable) else found
+        for query in before - used[index]:
+            readers[query].discard(index)
+            if not readers[query]:
+                watchers.pop(query)[1].cancel()
+        unmet.pop(index, None)
+        known.discard(index)
+        if reason:
+            unmet[index] = f"waiting for {condition}: {reason}"
+            if reason != NOT_READ_YET:
+                known.add(index)
 
     for condition in conditions:
         run.phase = f"waiting for {condition}: {NOT_READ_YET}"
@@ -60,23 +90,22 @@ async def await_conditions(
             with naming_errors(condition):
                 cluster_run = await run.for_context(condition.context)
             discovery[condition.context] = DiscoveryCache(cluster_run)
+    confirming = False
     async with task_group() as tasks:
         while True:
-            unmet = {}
-            for condition in conditions:
-                with naming_errors(condition):
-                    found = condition.why_unmet(lookup)
-                    if reason := await found if isinstance(found, Awaitable) else found:
-                        unmet[f"waiting for {condition}: {reason}"] = reason
-            for query in watchers.keys() - (used if unmet else set()):
-                watchers.pop(query)[1].cancel()
-            if not unmet:
+            evaluated = range(len(conditions)) if confirming else sorted(stale)
+            for index in evaluated:
+                await evaluate(index)
+            if not unmet and (confirming or not stale):
+                for _, task in watchers.values():
+                    task.cancel()
                 return
-            known = [text for text, reason in unmet.items() if reason != NOT_READ_YET]
-            for text in known:
-                run.report.progress(text)
+            for index in filter(known.__contains__, evaluated):
+                run.report.progress(unmet[index])
+            # Something changed during the pass, so one pass over all conditions must confirm it.
+            if confirming := not unmet:
+                continue
             more = f" (and for {len(unmet) - 1} more)" if len(unmet) > 1 else ""
-            run.phase = (known or list(unmet))[0] + more
-            used.clear()
+            run.phase = unmet[min(known or unmet)] + more
             await changed.wait()
             changed.clear()
