@@ -9,7 +9,7 @@ from flotil.errors import FlotilError, InputError
 from flotil.kube import lock
 from flotil.kube.errors import CredentialError
 from flotil.lifecycle.clusterdef import broker_requests, ledger, variables
-from flotil.manifests import ObjectRef, dump_yaml
+from flotil.manifests import ObjectRef, dump_yaml, limits
 from flotil.manifests.variables import Substitution
 from flotil.readiness import Health, cel, resources
 from flotil.sources import loader, parsing
@@ -118,6 +118,27 @@ async def test_sources_that_exhaust_memory_are_named(tmp_path, monkeypatch, modu
     monkeypatch.setattr(module, step, exhaust)
     with pytest.raises(InputError, match=f"{blamed}: too large for the memory"):
         await load(path=str(tmp_path))
+
+
+async def test_local_sources_together_have_a_limit_on_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LOCAL_BYTES", limits.MIB)
+    for name in "ab":
+        (tmp_path / f"{name}.yaml").write_text(f"{OBJECT}x: [{'[],' * 2000}]")
+    assert await load(path=str(tmp_path / "a.yaml"))
+    monkeypatch.setattr(parsing, "_LARGE", 0)
+    monkeypatch.setattr(parsing, "read_manifests", exhaust)
+    with pytest.raises(InputError, match=r"b\.yaml: with this, .* limit of 1 MiB"):
+        await load(path=str(tmp_path))
+    with pytest.raises(InputError, match=r"^f: with this, .* limit of 1 MiB"):
+        read_bundle_file(b"[]," * 4000, "f")
+
+
+def test_a_refusal_that_a_reader_ignored_is_repeated():
+    with limits.quota_for(None):
+        assert limits.current_quota() is None  # A user's own programs get no limits.
+        for _ in range(2):
+            with pytest.raises(InputError, match="limit of 768 MiB"):
+                limits.reserve("a", limits.LOCAL_BYTES + 1)
 
 
 def test_output_that_exhausts_memory_is_named():

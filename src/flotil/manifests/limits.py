@@ -60,13 +60,17 @@ def alias_pool(size: int) -> AliasBudget:
 HUB_BYTES = 256 * MIB
 """The memory that a hub gives to one load of a Bundle's sources, as `reserve` estimates it."""
 
+LOCAL_BYTES = 768 * MIB
+"""The same for the command line and the library. Plain text of `MAX_BYTES` just fits."""
+
 _PARSED_VALUE = 150
 _STARTS_OF_VALUES = (b"\n", b"\r", b",", b":", b"- ", b"? ", b"[", b"{")
 
 
 @dataclass
 class Quota:
-    tenant: str
+    tenant: str | None
+    """It is None without a hub."""
     total: int = 0
     reserved: dict[Hashable, int] = field(default_factory=dict)
 
@@ -75,11 +79,13 @@ _quota: ContextVar[Quota | None] = ContextVar("quota", default=None)
 
 
 def current_quota() -> Quota | None:
-    return _quota.get()
+    """Return the quota of a hub's tenant, if one is in force."""
+    quota = _quota.get()
+    return quota if quota and quota.tenant is not None else None
 
 
 @contextmanager
-def quota_for(tenant: str) -> Iterator[None]:
+def quota_for(tenant: str | None) -> Iterator[None]:
     token = _quota.set(Quota(tenant))
     try:
         yield
@@ -93,12 +99,18 @@ def separate_quota() -> AbstractContextManager[None]:
 
 
 def reserve(name: str, size: int, key: Hashable = None) -> None:
-    """Count memory against the quota, if there is one. Of one name and key, the most counts."""
-    if (quota := _quota.get()) is None or size <= (before := quota.reserved.get((name, key), 0)):
-        return
-    quota.reserved[name, key] = size
-    quota.total += size - before
-    if quota.total > HUB_BYTES:
+    """Count memory against the quota, or else on its own. Of one name and key, the most counts."""
+    quota = _quota.get() or Quota(None)
+    if size > (before := quota.reserved.get((name, key), 0)):
+        quota.reserved[name, key] = size
+        quota.total += size - before
+    if quota.tenant is None and quota.total > LOCAL_BYTES:
+        raise InputError(
+            f"{name}: with this, the input needs more than the limit of {LOCAL_BYTES // MIB} MiB "
+            "of memory",
+            remedy="Check that this is the input you meant, or split it among several bundles.",
+        )
+    if quota.tenant is not None and quota.total > HUB_BYTES:
         raise InputError(
             f"{name}: with this, the sources need more than the limit of {HUB_BYTES // MIB} MiB "
             "of memory that a hub gives to one Bundle",
@@ -107,9 +119,8 @@ def reserve(name: str, size: int, key: Hashable = None) -> None:
 
 
 def reserve_to_parse(name: str, data: bytes, key: Hashable = None) -> None:
-    """Count the most that YAML or JSON can take once parsed, which is quick to tell from its text."""
-    if _quota.get():
-        reserve(name, 3 * len(data) + _PARSED_VALUE * sum(map(data.count, _STARTS_OF_VALUES)), key)
+    """Count the most that YAML or JSON can take once parsed, which its text quickly tells."""
+    reserve(name, 3 * len(data) + _PARSED_VALUE * sum(map(data.count, _STARTS_OF_VALUES)), key)
 
 
 def measure(value: Any) -> tuple[int, int]:

@@ -10,6 +10,8 @@ from flotil.sources import ciphertext
 from flotil.sources.content import DataSource, SourceFiles
 from flotil.sources.model import EmptyInput, LoadResult, TextSubstitution
 
+_LARGE = 8 * limits.MIB
+
 
 def parse_file(file: DataSource, substitution: TextSubstitution | None) -> list[Manifest]:
     def read() -> list[Manifest]:
@@ -75,6 +77,9 @@ def parse_unencrypted(
         if files.needed:
             return files.needed[0].file
         substitution = substitution and files.quoting.wrap(substitution)
+    if len(files.files) > 1 and sum(len(file.data) for file in files.files) > _LARGE:
+        for file in files.files:  # Too many are refused before any time is spent on parsing.
+            limits.reserve_to_parse(file.name, file.data)
     for file in files.files:
         if split_encrypted(file)[1]:
             return file

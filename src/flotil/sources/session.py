@@ -9,7 +9,7 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -175,8 +175,8 @@ class SourceContext:
         return await self.once(key, lambda: folders.hold(key, fill, self.workspace.held))
 
     def quota(self) -> AbstractContextManager[object]:
-        """Put a block, and the tasks that it starts, under the limits for a hub's tenants."""
-        return nullcontext() if self.access.local else limits.quota_for(self.tenant)
+        """Put a block, and the tasks that it starts, under a tenant's limits or the local ones."""
+        return limits.quota_for(None if self.access.local else self.tenant)
 
     async def ask_host(
         self,

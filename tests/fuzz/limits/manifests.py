@@ -7,6 +7,26 @@ from tests.fuzz.limits.builders import OBJECT, bundle, cli, render
 from tests.fuzz.limits.memory_cap import MIB, case
 
 _NO_MEMORY = "too large for the memory"
+_OVER_QUOTA = "with this, the input needs more than the limit of 768 MiB"
+_DEPLOYMENT = """\
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+spec:
+  selector:
+    matchLabels:
+      app: web
+  template:
+    metadata:
+      labels:
+        app: web
+    spec:
+      containers:
+      - name: web
+        image: example.com/web:1.0
+---
+"""
 
 
 def _aliases(levels):
@@ -38,17 +58,41 @@ def stream_size():
     cli("render", "-f", "-")
 
 
-@case(f"a.yaml: {_NO_MEMORY}", costly=True, mebibytes=512)
+def _write_deployments(name, megabytes):
+    with Path(name).open("w") as file:
+        file.writelines([_DEPLOYMENT * (1_000_000 // len(_DEPLOYMENT))] * megabytes)
+
+
+@case(f"a.yaml: {_OVER_QUOTA}", costly=True)
+def file_of_deployments():
+    _write_deployments("a.yaml", 200)
+    cli("render", "-f", "a.yaml")
+
+
+@case(f".yaml: {_OVER_QUOTA}", costly=True, mebibytes=512)
+def folder_of_deployments():
+    """The cap leaves no room to parse the files that are within the limit."""
+    for number in range(50):
+        _write_deployments(f"{number}.yaml", 1)
+    cli("render", "-f", ".")
+
+
+@case(None, costly=True, mebibytes=1024)
+def many_small_objects():
+    render("".join(_DEPLOYMENT.replace("web", f"web{number}") for number in range(50_000)))
+
+
+@case(f"a.yaml: {_NO_MEMORY}", costly=True, mebibytes=256)
 def yaml_memory():
-    render(f"{OBJECT}a: [{'{},' * 5 * MIB}]")
+    render(f"{OBJECT}a: [{'{},' * 2 * MIB}]")
 
 
-@case(f"a.yaml: {_NO_MEMORY}", costly=True)
+@case(f"a.yaml: {_OVER_QUOTA}", costly=True)
 def json_memory():
     render(f'{{"a": [{"{}," * 85 * MIB}1]}}')
 
 
-@case(_NO_MEMORY, costly=True)
+@case(f"1.yaml: {_OVER_QUOTA}", costly=True)
 def memory_of_many_files():
     for number in range(10):
         with Path(f"{number}.yaml").open("wb") as file:

@@ -108,7 +108,7 @@ def long_text_in_every_field():
     assert len(seen) > 50
 
 
-@case("b.json: too large for the memory", costly=True, mebibytes=512)
+@case("b.json: with this, the input needs more than the limit", costly=True, mebibytes=512)
 def bundle_memory():
     Path("b.json").write_text(f'{{"a": [{"{}," * 10 * MIB}1]}}')
     cli("render", "--bundle", "b.json")

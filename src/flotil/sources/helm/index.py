@@ -102,7 +102,8 @@ class Index:
         data = await run_in_thread(lambda: self._read(range(self.size)))
         read = partial(read_index, data, self._name)
         if len(data) <= _SMALL or not limits.current_quota():
-            return await run_in_thread(read)
+            with limits.separate_quota():
+                return await run_in_thread(read)
         try:
             return await workers.call(read, _WHOLE_INDEX, tenant, reuse=False)
         except workers.LimitError as error:
