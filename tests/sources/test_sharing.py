@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import os
 import sys
 import time
@@ -213,6 +214,9 @@ async def test_an_index_is_downloaded_again_only_if_it_has_changed(tmp_path, hea
         served[0] = "2.0.0"
         assert list(await get("a")) == list(await get("a", "other")) == ["2.0.0"]
         assert statuses == [200, 304, 200, 200]
+        with accepting_answers_since(time.monotonic(), expects_change=True):
+            await get("a")
+        assert statuses[4:] == [304 if header == "ETag" else 200]
         with pytest.raises(InputError, match="401"), accepting_answers_since(0):
             await get("a", password="wrong")
 
@@ -240,6 +244,17 @@ async def test_an_index_in_another_layout_is_parsed_in_a_worker(tmp_path, monkey
         monkeypatch.setattr(index, "_WHOLE_INDEX", workers.Limits(64, 600))
         with pytest.raises(InputError, match="limit of 64 MiB"):
             await get()
+
+
+async def test_a_whole_index_leaves_no_parsed_chart_in_memory():
+    found = index.Index("index")
+    charts = {x: [{"version": "1.0.0", "urls": [f"{x}.tgz"]}] for x in "ab"}
+    found.file.write(json.dumps({"entries": charts}).encode())
+    found.file.flush()
+    assert await found.versions("a", "") == {"1.0.0": ("a.tgz", "")}
+    assert "b.tgz" not in repr(vars(found))
+    assert await found.versions("b", "") == {"1.0.0": ("b.tgz", "")}
+    assert await found.versions("c", "") == {}
 
 
 async def test_an_index_counts_against_the_quota_before_it_is_read(monkeypatch):

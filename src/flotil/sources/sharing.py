@@ -30,6 +30,8 @@ class Freshness:
     """The times, on the monotonic clock, that bound the answers of one poll."""
 
     not_before: float
+    expects_change: bool = False
+    """Whether someone has said that a source changed, which a file's date then cannot refute."""
     oldest: float = math.inf
     """When the oldest answer that was used had been asked for."""
 
@@ -38,12 +40,16 @@ _freshness: ContextVar[Freshness | None] = ContextVar("freshness", default=None)
 
 
 @contextmanager
-def accepting_answers_since(moment: float) -> Iterator[Freshness]:
-    token = _freshness.set(freshness := Freshness(moment))
+def accepting_answers_since(moment: float, *, expects_change: bool = False) -> Iterator[Freshness]:
+    token = _freshness.set(freshness := Freshness(moment, expects_change))
     try:
         yield freshness
     finally:
         _freshness.reset(token)
+
+
+def is_change_expected() -> bool:
+    return bool((freshness := _freshness.get()) and freshness.expects_change)
 
 
 @dataclass

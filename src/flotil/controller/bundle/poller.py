@@ -68,13 +68,14 @@ class SourcePoller(Generic[T]):
         poll = PollResult[T](trigger=trigger, started=now, due=now)
         reads: ReadVersions = {}
         not_before = now
+        is_asked = key in self._changed or bool(last and last.trigger != trigger)
         if last and last.trigger == trigger:
             after_failure = last.ended if last.error else -math.inf
             not_before = max(now - interval / 2, self._changed.get(key, after_failure))
         self.fetching.add(key)
         self._uids[key] = meta.uid
         try:
-            with accepting_answers_since(not_before) as freshness:
+            with accepting_answers_since(not_before, expects_change=is_asked) as freshness:
                 poll.found = await fetch(reads)
             delay = jittered(interval) - max(now - freshness.oldest, 0)
         except FlotilError as error:

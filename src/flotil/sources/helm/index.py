@@ -14,12 +14,15 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+import msgspec
+
 from flotil.errors import InputError
 from flotil.manifests import Json, dig, limits, maps, parse_documents
 from flotil.sources.concurrency import run_in_thread
 from flotil.sources.remote import http
 from flotil.sources.remote.credentials import SourceCredentials
 from flotil.sources.session import SourceContext
+from flotil.sources.sharing import is_change_expected
 from flotil.util import workers
 
 _WHOLE_INDEX = workers.Limits(mebibytes=768, seconds=60)
@@ -51,7 +54,10 @@ class Index:
         """The headers of a request for it that succeeds only if it has changed."""
         self._lock = asyncio.Lock()
         self._sections: dict[str, range] | None = None
-        self._charts: dict[str, Versions] = {}
+        self._parsed = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._parsed.close)
+        self._charts: dict[str, range] = {}
+        """Where `_parsed` has each chart's versions, which memory would hold for too long."""
         self._is_parsed = False
 
     @property
@@ -62,9 +68,27 @@ class Index:
         async with self._lock:
             if not (chart in self._charts or self._is_parsed):
                 found = await run_in_thread(lambda: self._read_section(chart))
-                self._charts |= found or await self._read_whole(tenant)
-                self._is_parsed = not found
-        return self._charts.get(chart, {})
+                charts = found or await self._read_whole(tenant)
+                if is_too_many := len(charts) > _MAX_CHARTS:
+                    charts = {chart: charts.get(chart, {})}
+                self._charts |= await run_in_thread(lambda: self._store(charts))
+                self._is_parsed = not (found or is_too_many)
+        if (place := self._charts.get(chart)) is None:
+            return {}
+        data = os.pread(self._parsed.fileno(), len(place), place.start)
+        return msgspec.json.decode(data, type=Versions)
+
+    def _store(self, charts: dict[str, Versions]) -> dict[str, range]:
+        places = {}
+        try:
+            for chart, versions in charts.items():
+                size = self._parsed.write(msgspec.json.encode(versions))
+                places[chart] = range(self._parsed.tell() - size, self._parsed.tell())
+            self._parsed.flush()
+        except OSError as error:
+            problem = f"cannot write a temporary file: {error.strerror}"
+            raise InputError(problem, remedy="Set TMPDIR.") from None
+        return places
 
     def _read(self, part: range) -> bytes:
         with limits.separate_quota():  # It is copied twice on its way to a worker.
@@ -122,6 +146,8 @@ async def fetch_index(
         except OSError as error:
             problem = f"cannot make a temporary file: {error.strerror}"
             raise InputError(problem, remedy="Set TMPDIR.") from None
+        if is_change_expected() and "If-None-Match" not in conditions:
+            conditions = {}
         reply = await http.get(
             url,
             name=name,
