@@ -95,6 +95,16 @@ def test_what_lasts_is_told_in_the_end():
     assert play("failed1+busy1 " * 37, to())[0] == "failure"
 
 
+@pytest.mark.parametrize(
+    ("between", "told"),
+    [("ready1 " * 7, 2), ("gated3 " * 7, 3), ("ready1", 1)]
+    + [(f"{word}2 " * 7, 1) for word in ("gated", "busy", "idle", "failed", "soaking")],
+)
+def test_an_approval_is_told_again_only_after_it_was_withdrawn(between, told):
+    steps = f"ready1 gated2 {between} gated2 gated2"
+    assert play(steps, to("chat", "approval"))[0].split() == ["approval"] * told
+
+
 def test_the_record_stays_small():
     said, record = play(" ".join(f"failed{each}" for each in "abcdefghijklmnop"), to())
     assert (said.count("failure"), len(record.told)) == (16, 8)

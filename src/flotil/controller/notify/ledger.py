@@ -79,7 +79,8 @@ def due_news(
     news, after = [], []
     for state in states:
         own = [each for each in items if each.state is state]
-        after += _told_after(state, _entries_of(state, told), own)
+        kept = [each for each in _entries_of(state, told) if not _is_withdrawn(state, each, clock)]
+        after += _told_after(state, kept, own)
         wants = subscription.wants(state.name)
         for item in own:
             if event := next((each for each in item.fact.events if each in wants), None):
@@ -119,6 +120,16 @@ def _untold(state: BundleState, told: Sequence[str], is_finished: bool) -> Itera
         yield _Item(state, fact, success)
     elif is_new and is_finished:
         yield _Item(state, Fact(("success",), "", state.summary), success)
+
+
+def _is_withdrawn(state: BundleState, entry: str, clock: Debouncer) -> bool:
+    """Whether an approval is no longer asked for. A retry or a failure only hides it."""
+    if _event_in(entry) != "approval" or any(entry == _entry(state, e) for e in state.facts):
+        return False
+    events = {fact.events[0] for fact in state.facts}
+    awaits_others = state.progress is Progress.WAITING and events == {"approval"}
+    is_gone = state.progress is Progress.READY or awaits_others
+    return is_gone and clock.has_lasted(f"withdrawn/{entry}", clock.outage)
 
 
 def _told_after(state: BundleState, told: list[str], items: Sequence[_Item]) -> list[str]:
