@@ -157,3 +157,22 @@ async def test_a_registry_that_cannot_be_listed_is_an_error(hub, flotil_sandbox)
             return None
 
     assert await eventually(allowed) == ["a"]
+
+
+@pytest.mark.long
+async def test_a_secret_that_was_listed_is_not_read_again(hub, flotil_sandbox, monkeypatch):
+    own = argocd("own", hub.namespace, annotations={"flotil.dev/kubeconfig-secret": "own/file"})
+    own["data"] |= secret("own", file=kubeconfig("https://own.test", token="t"))["data"]
+    await hub.create(own)
+    read, get = [], Client.get
+
+    async def recording(client, resource, namespace, name, **options):
+        read.append(name)
+        return await get(client, resource, namespace, name, **options)
+
+    monkeypatch.setattr(Client, "get", recording)
+    fleet = Fleet.from_hub(kubeconfig=flotil_sandbox.kubeconfig, namespace=hub.namespace)
+    async with fleet:
+        assert [each._load(None).server for each in fleet.members] == ["https://own.test"]
+    assert "flotil-hub" in read
+    assert "own" not in read

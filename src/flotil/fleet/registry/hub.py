@@ -13,7 +13,7 @@ from flotil.fleet.registry.access import HubAccess
 from flotil.fleet.registry.base import FleetRegistry
 from flotil.fleet.registry.fleet_file import HubFleetFile
 from flotil.fleet.registry.hub_info import read_hub_info
-from flotil.fleet.registry.kinds import REGISTRATION_KINDS, RegistrationKind
+from flotil.fleet.registry.kinds import ARGOCD, REGISTRATION_KINDS, RegistrationKind
 from flotil.fleet.registry.member import ClusterId, Member
 from flotil.fleet.registry.registrations import (
     Registration,
@@ -64,7 +64,10 @@ class HubRegistry(FleetRegistry):
         self.info = await read_hub_info(client)
         self._registered = index_by_cluster_id(each for some in listed for each in some)
         wanted = {key for each in self._registered.values() if (key := credentials_secret(each))}
-        await gather(self._fetch_secret(client, key) for key in wanted)
+        # A registration that is a Secret may hold its own kubeconfig.
+        known = {e.key[1:]: e.object for e in self._registered.values() if e.type == ARGOCD}
+        self._secrets.update(known)
+        await gather(self._fetch_secret(client, key) for key in wanted - known.keys())
         members = build_members(self._registered.values(), self._secret, self._access)
         if self._fleet_file:
             self.additions = self._fleet_file.match(members)
