@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from flotil.controller.bundle.resources import BUNDLES, TARGETS, BundleResource, new_target
+from flotil.controller.install import NAMESPACE
 from flotil.fleet.registry.hub_info import read_hub_info
 from flotil.kube import ApiError, Client
 from flotil.spec.status import ClusterRef, TargetSpec
@@ -25,7 +26,8 @@ async def test_a_bundle_sees_only_its_own_namespace_and_shared_clusters(world):
     await world.register("common", world.one, tenant=shared)
     await world.account(world.one, "deployer", CONFIG_MAPS)
     async with world.controller(shared_namespaces=frozenset({shared})):
-        assert (await read_hub_info(world.hub.client)).shared_namespaces == {shared}
+        info = await read_hub_info(world.hub.client)
+        assert (info.shared_namespaces, info.controller_namespace) == ({shared}, NAMESPACE)
         db = await world.bundle("db", settings("1", "db"), tenant=other)
         await db.until_on("theirs", "Ready")
         shop = await world.bundle("shop", settings("1"), serviceAccountName="deployer")

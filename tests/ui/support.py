@@ -117,6 +117,7 @@ async def calling(server, token=None):
         if token:
             status, document = await caller.send("POST", "session", {"token": token})
             assert status == 200, document
+            session.headers["Authorization"] = f"Bearer {document['token']}"
         yield caller
 
 

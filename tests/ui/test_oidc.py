@@ -103,9 +103,13 @@ async def test_only_a_token_that_was_issued_for_this_very_sign_in_counts(trustin
         async with calling(server) as alice, calling(server) as victim:
 
             async def signs_in():  # The API server fetches the provider's keys after it starts.
-                return await step(alice, await callback_of(alice)) == "/#/clusters"
+                back = URL(await step(alice, await callback_of(alice)))
+                return "token" in back.query and back
 
-            await eventually(signs_in)
+            back = await eventually(signs_in)
+            assert (back.path, back.fragment) == ("/", "/clusters")
+            assert await alice.refusal("GET", "overview") == (401, "signed-out")
+            alice.session.headers["Authorization"] = f"Bearer {back.query['token']}"
             session = await alice.get("session")
             assert (session["user"], session["methods"]) == (
                 "alice@example.test",

@@ -8,6 +8,7 @@ import pytest
 
 from flotil import ui
 from flotil.controller.install.rbac import DASHBOARD, dashboard_access
+from flotil.controller.runtime import sharding
 from flotil.kube import Client, is_allowed
 from flotil.lifecycle.journal import LABEL, Journal
 from flotil.lifecycle.move.record import ClusterIdentity, MoveRecord, MoveScope
@@ -112,8 +113,24 @@ async def test_each_person_sees_and_does_only_what_their_rbac_allows(world, shar
         assert await editor.refusal("GET", "target", **shop) == (401, "session-expired")
         [cookie] = nobody.session.cookie_jar
         assert (await nobody.send("DELETE", "session", {}))[1]["signedIn"] is False
-        replayed = {"Cookie": f"{cookie.key}={cookie.value}"}
+        replayed = {"Cookie": f"{cookie.key}={cookie.value}", **nobody.session.headers}
         assert (await anonymous.send("GET", "overview", headers=replayed))[0] == 401
+
+
+async def test_the_cookie_that_other_ports_also_get_gives_no_data(world, shared):
+    token = await user_token(world, "viewer")
+    async with shared() as server, calling(server, token) as page, calling(server, token) as other:
+        assert (await page.get("session"))["token"] is None
+        own = {"Authorization": page.session.headers.pop("Authorization")}
+        request = {"action": "suspend", "bundle": f"{world.namespace}/shop", "digest": "0"}
+        for headers in ({}, other.session.headers):
+            assert await page.refusal("GET", "overview", headers=headers) == (401, "signed-out")
+            refusal = await page.refusal("POST", "actions/confirm", request, headers=headers)
+            assert refusal == (401, "signed-out")
+            assert (await page.get("session", headers=headers))["signedIn"] is False
+        await page.get("overview", headers=own)
+        page.session.cookie_jar.clear()
+        assert await page.refusal("GET", "overview", headers=own) == (401, "signed-out")
 
 
 async def test_a_sign_in_expires_and_its_stream_says_so(world, shared):
@@ -180,6 +197,10 @@ async def test_a_project_its_operations_and_what_is_out_of_date(world, git):
             overview = await page.until("overview", lambda v: v["projects"][0]["suspended"])
             assert overview["projects"][0]["bundles"] == [shop["bundle"]]
 
+    # A tenant's Lease says nothing about the controller, whatever its label.
+    renewed = {"renewTime": "2999-01-01T00:00:00.000000Z"}
+    lease = o.obj("coordination.k8s.io/v1", "Lease", "mine", spec=renewed)
+    await world.put(o.with_meta(lease, labels={sharding.LABEL: "member"}))
     await world.put(o.with_meta(o.config_map("junk"), labels={LABEL: "move"}))
     spec = {"sources": [{"configMap": {"name": "template"}}]}
     await world.put(o.obj("flotil.dev/v1alpha1", "ClusterDef", "edge", spec=spec))

@@ -26,6 +26,8 @@ class Session(Document, frozen=True, kw_only=True):
     expires: str | None = None
     source: SourceInfo | None = None
     version: str | None = None
+    token: str | None = None
+    """What the page must send beside its cookie. Only the answer to a sign-in has it."""
 
 
 class Notice(Document, frozen=True, kw_only=True):

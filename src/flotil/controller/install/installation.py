@@ -138,6 +138,7 @@ class Installation:
         info = HubInfo(
             shared_namespaces=self._settings.shared_namespaces,
             default_service_account=self._settings.default_service_account,
+            controller_namespace=self._settings.namespace,
         )
         if await read_hub_info(self._client) != info:
             content = {"data": info.as_data()}

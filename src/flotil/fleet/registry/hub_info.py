@@ -17,12 +17,15 @@ class HubInfo:
 
     shared_namespaces: frozenset[str] = frozenset()
     default_service_account: str | None = None
+    controller_namespace: str | None = None
+    """Where its Leases are, if it has said so."""
 
     def as_data(self) -> dict[str, str]:
         """Return the ConfigMap's `data`."""
         return {
             "sharedNamespaces": ",".join(sorted(self.shared_namespaces)),
             "defaultServiceAccount": self.default_service_account or "",
+            "controllerNamespace": self.controller_namespace or "",
         }
 
 
@@ -39,4 +42,5 @@ async def read_hub_info(client: Client) -> HubInfo:
     return HubInfo(
         shared_namespaces=frozenset(filter(None, names)),
         default_service_account=data.get("defaultServiceAccount") or None,
+        controller_namespace=data.get("controllerNamespace") or None,
     )

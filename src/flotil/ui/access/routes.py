@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 from aiohttp import web
+from yarl import URL
 
 from flotil._version import __version__
 from flotil.errors import FlotilError
@@ -29,7 +30,7 @@ class _Token(msgspec.Struct, forbid_unknown_fields=True):
 def session_routes(
     access: Access, source: d.SourceInfo, oidc: "OidcClient | None"
 ) -> list[web.RouteDef]:
-    def describe(viewer: Viewer | None) -> d.Session:
+    def describe(viewer: Viewer | None, token: str | None = None) -> d.Session:
         if viewer is None:
             return d.Session(signed_in=False, methods=access.methods)
         return d.Session(
@@ -39,6 +40,7 @@ def session_routes(
             expires=time_of(viewer.expires) if viewer.expires < math.inf else None,
             source=source,
             version=__version__,
+            token=token,
         )
 
     async def show(request: web.Request) -> web.Response:
@@ -53,7 +55,7 @@ def session_routes(
 
     async def sign_in(request: web.Request) -> web.Response:
         key, viewer = await access.begin(request, (await body_of(request, _Token)).token)
-        response = respond(request, describe(viewer))
+        response = respond(request, describe(viewer, access.proof(key)))
         access.remember(request, response, key)
         return response
 
@@ -87,7 +89,8 @@ def _oidc_routes(sessions: Sessions, oidc: "OidcClient") -> list[web.RouteDef]:
         except FlotilError as error:
             response = failed(error, "oidc-denied" if "error" in request.query else "oidc-failed")
         else:
-            response = web.Response(status=303, headers={"Location": page})
+            back = URL(page, encoded=True).update_query(token=sessions.proof(key))
+            response = web.Response(status=303, headers={"Location": str(back)})
             sessions.remember(request, response, key)
         oidc.forget(request, response)
         return response

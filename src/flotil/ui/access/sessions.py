@@ -62,22 +62,31 @@ class LinkAccess(Access):
 
 
 class Sessions(Access):
-    """Keeps each person's token in memory. Their browser has only a random ID."""
+    """Keeps each person's token in memory. Their browser has a random ID in a cookie.
+
+    That cookie reaches every port of the host, so for data the page must also send the ID's proof.
+    """
 
     def __init__(self, hub: Config, settings: SignIn, origins: Origins) -> None:
         self.methods = ["token", *["oidc"] * bool(settings.oidc)]
         self._hub, self._lifetime, self._origins = hub, settings.lifetime, origins
         self._viewers: dict[str, Viewer] = {}
+        self._secret = secrets.token_bytes(32)
         # Anyone may try a token, and each try costs the hub a connection.
         self._signing_in = asyncio.Semaphore(4)
 
     def viewer(self, request: web.Request, *, for_data: bool = True) -> Viewer:
         key = self._origins.cookie(request, "flotil-session")
-        if not key:
-            raise SignedOutError("you are not signed in", remedy="Sign in.")
-        if (found := self._viewers.get(key)) is None or found.has_expired:
+        if key and ((found := self._viewers.get(key)) is None or found.has_expired):
             raise SessionExpiredError
-        return found
+        given = request.headers.get("Authorization")
+        if not key or (for_data and not _matches(given, f"Bearer {self.proof(key)}")):
+            raise SignedOutError("you are not signed in", remedy="Sign in.")
+        return self._viewers[key]
+
+    def proof(self, key: str) -> str:
+        """Return the token for the page's storage. Only the answer to a sign-in may hold it."""
+        return hmac.digest(self._secret, key.encode(), "sha256").hex()
 
     async def begin(self, request: web.Request, token: str) -> tuple[str, Viewer]:
         """Ask the hub whose token it is, and return a new session with its ID."""

@@ -13,10 +13,12 @@ from flotil.controller.bundle.resources import (
     BundleResource,
     TargetResource,
 )
+from flotil.controller.install import NAMESPACE
 from flotil.controller.project.resources import PROJECTS, ProjectResource
 from flotil.controller.runtime import sharding
 from flotil.controller.runtime.informer import Index, Informer, ObjectKey
 from flotil.errors import ClusterError
+from flotil.fleet.registry.hub_info import read_hub_info
 from flotil.hub import Subject
 from flotil.hub.view import View
 from flotil.kube import ApiError, Client
@@ -132,8 +134,10 @@ class HubCache:
 
     async def _last_renewal(self) -> float | None:
         """Return when a replica last renewed its Lease, or None if those may not be read."""
+        # A tenant can give any label to a Lease in its own namespace.
+        namespace = (await read_hub_info(self._client)).controller_namespace or NAMESPACE
         try:
-            leases = await self._client.list(sharding.LEASES, labels=sharding.LABEL)
+            leases = await self._client.list(sharding.LEASES, namespace, labels=sharding.LABEL)
         except ApiError as error:
             if error.status != 403:
                 raise

@@ -26,7 +26,8 @@ export function startSession() {
   history.replaceState(null, "", `/${view}`);
   onSignedOut(() => {
     if (!session.current?.signedIn) return;
-    adopt({ ...session.current, signedIn: false, user: null, source: null }, "session-expired");
+    const nobody = { signedIn: false, user: null, source: null, token: null };
+    adopt({ ...session.current, ...nobody }, "session-expired");
   });
   read();
 }
@@ -55,6 +56,7 @@ export async function signOut() {
  * @param {string} ended
  */
 function adopt(current, ended) {
+  if (current.token) store("token", current.token);
   Object.assign(session, { current, ended, error: undefined });
   forget();
   redraw();

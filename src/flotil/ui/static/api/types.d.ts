@@ -15,6 +15,7 @@ export interface Session {
   methods: ("link" | "token" | "oidc")[];
   source: { mode: "hub" | "project" | "fleet" | "context"; title: string } | null;
   version: string | null;
+  token: string | null;
 }
 
 export interface Status {
