@@ -24,5 +24,7 @@ def usage_of(pid: int) -> tuple[int, float]:
             ticks += sum(
                 map(int, (folder / "stat").read_bytes().rpartition(b")")[2].split()[11:15])
             )
-            pending += (folder / "task" / each / "children").read_text().split()
+            for children in folder.glob("task/*/children"):  # Any thread may start a program.
+                with suppress(OSError):
+                    pending += children.read_text().split()
     return pages * _PAGE, ticks / _TICKS
