@@ -23,6 +23,8 @@ BENCHMARKS = (
     "scale",
     "hub_sharing",
     "hub_priority",
+    "hub_scale",
+    "argocd",
     "push",
     "ui",
 )
