@@ -8,6 +8,8 @@ LANES := test-sources test-rest test-engine-1 test-engine-2 test-lifecycle test-
 FLEET := tests/controller tests/ui tests/install tests/fleet tests/cli/test_fleet.py tests/cli/test_project.py
 # These two need the Cluster API CRDs, which their lane has installed already.
 LIFECYCLE := tests/chaos tests/lifecycle $(addprefix tests/safety/,test_moving.py test_cluster_definitions.py)
+# The lanes of `make test-long`. Together they take too long for CI, which names some of them.
+LONG_LANES ?= $(LANES) test-argocd
 # Each is KUBERNETES-HELM. `make test` runs on 1.34.3-4.
 VERSIONS ?= 1.29-3.19 1.31-4 1.34.3-3.19
 CORE := tests/kube/test_real_server.py tests/sources/helm/test_on_cluster.py \
@@ -24,7 +26,7 @@ test: compiled
 	$(MAKE) $(AT_ONCE) $(LANES) lint
 
 test-long: compiled
-	$(MAKE) $(AT_ONCE) $(LANES) test-argocd SELECT='-m long'
+	$(MAKE) $(AT_ONCE) $(LONG_LANES) SELECT='-m long'
 
 test-engine-1: .venv/installed
 	$(PYTEST) -o flotil_clusters=2 tests/engine --ignore-glob='*/test_[p-z]*.py'

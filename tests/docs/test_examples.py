@@ -35,7 +35,7 @@ def examples(request, tmp_path_factory):
 @pytest.mark.long
 def test_every_command_has_flags_that_exist(examples):
     script = "".join(examples("sh")).replace("\\\n", "")
-    lines = re.findall(r"(?m)(?:^|\| |\$\()flotil ([^#|>)\n]*)", script)
+    lines = re.findall(r"""(?m)(?:^|\| |\$\()flotil ((?:"[^"\n]*"|[^#|>)\n])*)""", script)
     assert len(lines) > 30
     for line in lines:
         command, words = typer.main.get_command(app), shlex.split(line.removesuffix(" 2"))
