@@ -9,13 +9,30 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from flotil import ClusterError
 from flotil.kube import load_config
 from flotil.sandbox import running
 from tests.chaos.arena import Arena
-from tests.chaos.sabotage import SABOTAGE
+from tests.chaos.hub_arena import HubArena
+from tests.chaos.move_schedule import MoveArena
+from tests.chaos.sabotage import NOTICED_BY, SABOTAGE
+from tests.support.harness import DATA
+
+
+class Kind(NamedTuple):
+    arena: type
+    schedules: int
+    at_once: int
+
+
+KINDS = {
+    "apply": Kind(Arena, 1000, 24),
+    "hub": Kind(HubArena, 300, 12),
+    "move": Kind(MoveArena, 100, 8),
+}
 
 # The sandbox starts an API server again five times at most.
 _RESTARTS = 6
@@ -62,33 +79,63 @@ def _descendant_with(argument):
 
 async def play(options, sandbox, folder):
     seeds = range(options.first, options.first + options.schedules)
-    async with Arena(sandbox, folder).opened() as arena, asyncio.TaskGroup() as tasks:
-        restarting = tasks.create_task(restart_servers(arena, sandbox, len(seeds)))
-        async with asyncio.timeout(600 + 10 * len(seeds)):
+    arena = KINDS[options.kind].arena(sandbox, folder)
+    arena.without = options.without
+    async with arena.opened(), asyncio.TaskGroup() as tasks:
+        # Only the schedules of `apply` allow for a server that does not answer their own reads.
+        count = len(seeds) if options.kind == "apply" else 0
+        restarting = tasks.create_task(restart_servers(arena, sandbox, count))
+        async with asyncio.timeout(900 + 20 * len(seeds)):
             await arena.play(seeds, options.at_once, until_found=bool(options.without))
         restarting.cancel()
     return arena
 
 
-def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
-    parser.add_argument("--schedules", type=int, default=1000)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--at-once", type=int, default=24, help="schedules side by side")
-    parser.add_argument("--without", choices=SABOTAGE, help="take out a safeguard")
-    options, started = parser.parse_args(), time.monotonic()
+def play_kind(options):
+    """Print the findings and the tally. Gives whether all schedules were clean."""
+    kind, started, before = KINDS[options.kind], time.monotonic(), _cpu_seconds()
+    options.schedules = options.schedules or kind.schedules
+    options.at_once = options.at_once or kind.at_once
     with (
         SABOTAGE[options.without]() if options.without else contextlib.nullcontext(),
         tempfile.TemporaryDirectory(prefix="flotil-chaos-") as folder,
-        running(2, progress=True) as sandbox,
+        running(kind.arena.SERVERS, progress=True) as sandbox,
     ):
         arena = asyncio.run(play(options, sandbox, Path(folder)))
+        used = _cpu_seconds() - before
     for seed, finding in sorted(arena.findings.items()):
-        print(f"seed {seed}: {finding}\n")
+        print(f"{options.kind} seed {seed}: {finding}\n")
     for what, count in sorted(arena.tally.items()):
         print(f"{count:8} {what}")
-    print(f"{len(arena.findings)} schedules broke a promise, in {time.monotonic() - started:.0f} s")
-    return 1 if arena.findings else 0
+    print(
+        f"{len(arena.findings)} of {arena.tally['schedule']} {options.kind} schedules broke a "
+        f"promise, in {time.monotonic() - started:.0f} s and {used:.0f} CPU s besides the servers'"
+    )
+    return not arena.findings
 
 
-sys.exit(main())
+def _cpu_seconds():
+    return sum(os.times()[:4])
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("--kind", choices=KINDS, help="the default is each in turn")
+    parser.add_argument("--schedules", type=int, help="of each kind")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--at-once", type=int, help="schedules side by side")
+    parser.add_argument("--without", choices=SABOTAGE, help="take out a safeguard")
+    options = parser.parse_args()
+    kinds = [options.kind] if options.kind else list(KINDS)
+    if options.without:
+        kinds = [kind for kind in kinds if options.without in NOTICED_BY[kind]][:1]
+        if not kinds:
+            parser.error(f"--kind {options.kind} does not depend on {options.without}")
+    if "move" in kinds and not DATA.is_dir():
+        parser.error(f"moves need the CRDs in {DATA}; choose another --kind")
+    clean = [play_kind(argparse.Namespace(**vars(options) | {"kind": kind})) for kind in kinds]
+    return 0 if all(clean) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -19,17 +19,26 @@ from tests.support import objects
 from tests.support.harness import unique
 from tests.support.relay import forwarding, hang_up
 
+_NO_TIMEOUT = aiohttp.ClientTimeout()
+
 
 class Arena:
     """One relay serves every run. A run's server is http://RELAY/LANE/MEMBER."""
 
+    SERVERS = 2
+
     def __init__(self, sandbox, folder):
-        self._configs = [load_config(sandbox.kubeconfig, name) for name in sandbox.contexts[:2]]
-        self._folder = folder
+        contexts = sandbox.contexts[: self.SERVERS]
+        self.sandbox, self.folder = sandbox, folder
+        self._configs = [load_config(sandbox.kubeconfig, name) for name in contexts]
+        self._relayed = list(self._configs)
+        """The credentials that the relay adds to a request for each server."""
         self._numbers = itertools.count()
         self._weather = {}
         self.tally = Counter()
         self.findings = {}
+        self.without = None
+        """The safeguard that replicas of the controller are to leave out."""
         self.restarts = 0
         """Odd while an API server is being restarted."""
 
@@ -43,7 +52,8 @@ class Arena:
                 client = Client(config, timeouts=Timeouts(outage=120))
                 self.clients.append(await stack.enter_async_context(client))
                 trust = ssl.create_default_context(cadata=config.ca_data.decode())
-                session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trust, limit=0))
+                connector = aiohttp.TCPConnector(ssl=trust, limit=0)
+                session = aiohttp.ClientSession(connector=connector, timeout=_NO_TIMEOUT)
                 self._sessions.append(await stack.enter_async_context(session))
             server = web.Server(self._handle, handler_cancellation=True)
             runner = web.ServerRunner(server, shutdown_timeout=0.1)
@@ -56,7 +66,7 @@ class Arena:
     async def _handle(self, request):
         _, lane, member, path = request.raw_path.split("/", 3)
         index = int(member)
-        forward = await forwarding(request, self._configs[index], self._sessions[index], f"/{path}")
+        forward = await forwarding(request, self._relayed[index], self._sessions[index], f"/{path}")
         if lane not in self._weather:
             return hang_up(request)
         try:
@@ -80,16 +90,7 @@ class Arena:
 
     async def _play(self, seed):
         await self.servers_are_up()
-        members = [
-            Member(name, client, unique("chaos"))
-            for name, client in zip(("canary", "rest"), self.clients, strict=True)
-        ]
-        for member in members:
-            manifest = objects.namespace(member.namespace)
-            await member.client.apply(NAMESPACES, "", member.namespace, manifest, manager="chaos")
-        folder = self._folder / members[0].namespace
-        folder.mkdir()
-        schedule = Schedule(seed, members, _Lanes(self, members, folder), folder, self.tally)
+        schedule = await self.schedule(seed)
         try:
             await schedule.play()
         except Violation as violation:
@@ -98,9 +99,41 @@ class Arena:
         if not self.tally["schedule"] % 50:
             print(f"{self.tally['schedule']} played, {len(self.findings)} failed", flush=True)
 
+    async def schedule(self, seed):
+        members = [
+            Member(name, client, unique("chaos"))
+            for name, client in zip(("canary", "rest"), self.clients, strict=True)
+        ]
+        for member in members:
+            manifest = objects.namespace(member.namespace)
+            await member.client.apply(NAMESPACES, "", member.namespace, manifest, manager="chaos")
+        folder = self.folder / members[0].namespace
+        folder.mkdir()
+        return Schedule(seed, members, _Lanes(self, members, folder), folder, self.tally)
+
     async def servers_are_up(self):
         while self.restarts % 2:
             await asyncio.sleep(0.2)
+
+    @contextlib.contextmanager
+    def lane(self, weather):
+        """Gives an address whose requests pass through the weather. Add /INDEX for a server."""
+        lane = str(next(self._numbers))
+        self._weather[lane] = weather
+        try:
+            yield f"{self.address}/{lane}"
+        finally:
+            del self._weather[lane]
+
+
+def kubeconfig(address, namespaces):
+    """A context for each of a lane's servers in turn, given its namespace by its name."""
+    config = {"apiVersion": "v1", "kind": "Config", "clusters": [], "contexts": []}
+    for index, (name, namespace) in enumerate(namespaces.items()):
+        context = {"cluster": name, "namespace": namespace}
+        config["clusters"].append({"name": name, "cluster": {"server": f"{address}/{index}"}})
+        config["contexts"].append({"name": name, "context": context})
+    return config | {"current-context": next(iter(namespaces))}
 
 
 class _Lanes:
@@ -114,22 +147,14 @@ class _Lanes:
 
     @contextlib.contextmanager
     def open(self, weather):
-        arena = self._arena
-        lane = str(next(arena._numbers))
-        config = {"apiVersion": "v1", "kind": "Config", "clusters": [], "contexts": []}
-        for index, member in enumerate(self._members):
-            server = {"server": f"{arena.address}/{lane}/{index}"}
-            context = {"cluster": member.name, "namespace": member.namespace}
-            config["clusters"].append({"name": member.name, "cluster": server})
-            config["contexts"].append({"name": member.name, "context": context})
-        (self._folder / f"{lane}.kubeconfig").write_text(json.dumps(config))
-        clusters = [{"name": m.name, "kubeconfig": f"{lane}.kubeconfig"} for m in self._members]
-        fleet = {"apiVersion": "flotil.dev/v1alpha1", "kind": "Fleet"}
-        fleet |= {"metadata": {"name": "chaos"}, "spec": {"clusters": clusters}}
-        file = self._folder / f"fleet-{lane}.yaml"
-        file.write_text(json.dumps(fleet))
-        arena._weather[lane] = weather
-        try:
+        with self._arena.lane(weather) as address:
+            lane = address.rpartition("/")[2]
+            names = [member.name for member in self._members]
+            config = kubeconfig(address, {each.name: each.namespace for each in self._members})
+            (self._folder / f"{lane}.kubeconfig").write_text(json.dumps(config))
+            clusters = [{"name": name, "kubeconfig": f"{lane}.kubeconfig"} for name in names]
+            fleet = {"apiVersion": "flotil.dev/v1alpha1", "kind": "Fleet"}
+            fleet |= {"metadata": {"name": "chaos"}, "spec": {"clusters": clusters}}
+            file = self._folder / f"fleet-{lane}.yaml"
+            file.write_text(json.dumps(fleet))
             yield file
-        finally:
-            del arena._weather[lane]

@@ -71,12 +71,13 @@ class Member:
 
     async def check(self):
         """What holds whenever no run is alive, however the last one ended. Gives our objects."""
+        known = dict(self.untouchable)  # The rival may add one while the server is read.
         everything = await self.everything()
         ours = self.ours(everything)
         for name, item in everything.items():
             if name.startswith(KEPT):
                 self.untouchable.setdefault(name, item["metadata"]["uid"])
-        for name, uid in self.untouchable.items():
+        for name, uid in known.items():
             if name not in everything or everything[name]["metadata"]["uid"] != uid:
                 raise Violation(f"deleted: {name} on {self.name} was foreign or to be kept")
             if not name.startswith(KEPT) and everything[name]["data"] != {"key": "theirs"}:
@@ -98,6 +99,13 @@ class Member:
             if (name := manifest["metadata"]["name"]) not in self.disturbed
             and not (name in ours and _is_as_declared(ours[name], manifest))
         )
+
+
+def check_for_secrets(said, planted):
+    for value in planted:
+        for form in (value, base64.b64encode(value.encode()).decode()):
+            if (at := said.find(form)) >= 0:
+                raise Violation(f"leaked: {said[max(0, at - 200) : at + 50]}")
 
 
 def _is_as_declared(live, manifest):

@@ -1,4 +1,4 @@
-"""Run one fleet command, in this process or as a process of its own, and collect all it says."""
+"""Run one command, in this process or as a process of its own, and collect all it says."""
 
 import asyncio
 import contextlib
@@ -40,32 +40,59 @@ async def call(verb, bundle_file, fleet_file, said, timeout):
     return result.errors
 
 
-class Process:
-    """The command line, which can be killed or frozen."""
+async def run_here(work, weather, reached):
+    """Gives the run's errors. Once `reached` is set, the run is cut off."""
+    run = asyncio.create_task(work)
+    if await _until(reached, run):
+        weather.cut = True  # Not even its cleaning up gets through.
+        run.cancel()
+    await asyncio.wait([run])
+    return () if run.cancelled() else run.result()
 
-    def __init__(self, said):
-        self._said = said
 
-    async def start(self, verb, bundle_file, fleet_file, timeout):
-        self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", CHILD, *verb.split(), "-b", bundle_file, "--fleet", fleet_file),
-            *("--yes", "--timeout", f"{timeout}s"),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        self.ended = asyncio.ensure_future(self._process.communicate())
+async def run_apart(command, weather, reached, meanwhile=None):
+    """Gives the output. Once `reached` is set, it is killed, or frozen for `meanwhile`."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-c", CHILD, *command, "--yes"),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    ended = asyncio.ensure_future(process.communicate())
+    try:
+        if await _until(reached, ended):
+            send(process, signal.SIGSTOP if meanwhile else signal.SIGKILL)
+            if meanwhile:
+                weather.overtaken = True
+                await meanwhile()
+                # The writes that it had begun land only now, as if it had frozen before them.
+                weather.thawed.set()
+                await asyncio.sleep(0.1)
+                await weather.settled()
+    except BaseException:
+        send(process, signal.SIGKILL)
+        raise
+    send(process, signal.SIGCONT)
+    output = (await ended)[0].decode()
+    assert process.returncode in (0, 3, -signal.SIGKILL), f"status {process.returncode}: {output}"
+    assert "a fault in flotil" not in output, output
+    return output
 
-    def send(self, number):
-        # `send_signal` may reap a process that has just died, and asyncio then reports status 255.
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._process.pid, number)
 
-    async def finish(self):
-        self.send(signal.SIGCONT)
-        output = (await self.ended)[0].decode()
-        self._said.append(output)
-        status = self._process.returncode
-        assert status in (0, 3, -signal.SIGKILL), f"status {status}: {output}"
-        assert "a fault in flotil" not in output, output
+def send(process, number):
+    # `send_signal` may reap a process that has just died, and asyncio then reports status 255.
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process.pid, number)
+
+
+async def _until(event, task):
+    """Whether the event is set before the task ends."""
+    waiting = asyncio.ensure_future(event.wait())
+    try:
+        await asyncio.wait([waiting, task], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        waiting.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await waiting
+    return event.is_set()

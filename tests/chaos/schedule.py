@@ -7,14 +7,11 @@ value, an object to be kept and sometimes a Job, which sometimes fails.
 """
 
 import asyncio
-import base64
-import contextlib
 import json
 import random
-import signal
 
 from tests.chaos import runners
-from tests.chaos.member import BUNDLE, KEPT, Violation
+from tests.chaos.member import BUNDLE, KEPT, Violation, check_for_secrets
 from tests.chaos.weather import Weather
 from tests.support import objects
 
@@ -101,7 +98,6 @@ class Schedule:
                 await meddle(request, self._members[index])
 
         weather = Weather(seed, rate, self._tally, before_write)
-        weather.overtaken = False
         return weather
 
     async def _faulty_run(self, seed, verb, rivalry):
@@ -135,41 +131,18 @@ class Schedule:
         weather = self._weather(seed, rate, verb, manifests, meddle)
         with self._lanes.open(weather) as fleet:
             if ending in ("runs on", "cut off"):
-                await self._run_here(verb, file, fleet, weather, reached)
+                run = runners.call(verb, file, fleet, self._said, TIMEOUT)
+                errors = await runners.run_here(run, weather, reached)
+                self.history += [f"  {error}" for error in errors]
             else:
-                await self._run_apart(verb, file, fleet, weather, reached, ending)
+                command = *verb.split(), "-b", file, "--fleet", fleet, "--timeout", f"{TIMEOUT}s"
+                meanwhile = self._overtake if ending == "frozen" else None
+                self._said.append(await runners.run_apart(command, weather, reached, meanwhile))
             weather.cut = True
             await weather.settled()
         self._tally[ending if reached.is_set() else "runs on"] += 1
         self._tally[f"faulty {verb}"] += 1
         await self._check()
-
-    async def _run_here(self, verb, file, fleet, weather, reached):
-        run = asyncio.create_task(runners.call(verb, file, fleet, self._said, TIMEOUT))
-        if await _until(reached, run):
-            weather.cut = True  # Not even its cleaning up gets through.
-            run.cancel()
-        await asyncio.wait([run])
-        if not run.cancelled():
-            self.history += [f"  {error}" for error in run.result()]
-
-    async def _run_apart(self, verb, file, fleet, weather, reached, ending):
-        process = runners.Process(self._said)
-        await process.start(verb, file, fleet, TIMEOUT)
-        try:
-            if await _until(reached, process.ended):
-                process.send(signal.SIGSTOP if ending == "frozen" else signal.SIGKILL)
-                if ending == "frozen":
-                    weather.overtaken = True
-                    await self._overtake()
-                    # The writes that it had begun land only now, as if it had frozen before them.
-                    weather.thawed.set()
-                    await asyncio.sleep(0.1)
-                    await weather.settled()
-        except BaseException:
-            process.send(signal.SIGKILL)
-            raise
-        await process.finish()
 
     async def _overtake(self):
         """Another run takes the frozen one's lock, and rolls out another revision."""
@@ -209,21 +182,5 @@ class Schedule:
         if self._broken:
             raise Violation(self._broken[0])
         said = "\n".join([*self._said, *(member.stored for member in self._members)])
-        for value in self._planted:
-            for form in (value, base64.b64encode(value.encode()).decode()):
-                if form in said:
-                    at = said.index(form)
-                    raise Violation(f"leaked: {said[max(0, at - 200) : at + 50]}")
+        check_for_secrets(said, self._planted)
         return ours
-
-
-async def _until(event, task):
-    """Whether the event is set before the task ends."""
-    waiting = asyncio.ensure_future(event.wait())
-    try:
-        await asyncio.wait([waiting, task], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        waiting.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
-            await waiting
-    return event.is_set()

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.chaos.arena import Arena
+from tests.chaos.move_schedule import MoveArena
 from tests.chaos.sabotage import SABOTAGE
 from tests.chaos.weather import FAULTS
+from tests.support.harness import needs_data
 
 
 @pytest.mark.long
@@ -24,3 +26,13 @@ async def test_the_schedules_notice_a_missing_safeguard(flotil_sandbox, tmp_path
         async with Arena(flotil_sandbox, tmp_path).opened() as arena:
             await arena.play(range(200), at_once=4, until_found=True)
     assert any(text.startswith(broken) for text in arena.findings.values()), arena.findings
+
+
+@pytest.mark.long
+@needs_data
+async def test_no_move_or_pivot_schedule_breaks_a_promise(flotil_sandbox, tmp_path):
+    async with MoveArena(flotil_sandbox, tmp_path).opened() as arena:
+        await arena.play(range(2), at_once=2)
+    assert not arena.findings, "\n".join(f"{seed}: {text}" for seed, text in arena.findings.items())
+    assert arena.tally["faulty move"]
+    assert arena.tally["faulty pivot"]
