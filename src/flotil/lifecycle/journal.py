@@ -102,6 +102,7 @@ class Journal(Generic[StateT]):
 
     async def save(self, state: StateT) -> None:
         if self._lock:
+            self._lock.check()
             await self._lock.update(lambda base, value: self._store.write(base, state, value))
         else:
             self._stored = await self._store.write(self._stored, state, None)

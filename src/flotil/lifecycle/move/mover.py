@@ -17,7 +17,7 @@ from flotil.engine import ContendedError, DeleteGate
 from flotil.errors import ClusterError, InputError, Suggestion
 from flotil.lifecycle import capi
 from flotil.lifecycle.cluster_client import ClusterClient, ObjectMap, gather_objects
-from flotil.lifecycle.model import Move, MoveError, refuse_if_any
+from flotil.lifecycle.model import JournalError, Move, MoveError, refuse_if_any
 from flotil.lifecycle.move import gitops, inventories, ip_pools, pause, preflight, providers
 from flotil.lifecycle.move.copier import Copier
 from flotil.lifecycle.move.deletion import force_delete, orphan_patch
@@ -66,6 +66,7 @@ class Mover:
         self._scanner = SourceScanner(source, scope.namespace, ledgers)
         self._objects: ObjectMap = {}
         """The source as this run last saw it."""
+        self._running: MoveRecord | None = None
 
     async def plan(self) -> Move:
         await connect_both(self._source, self._target)
@@ -86,11 +87,36 @@ class Mover:
                 if stored:
                     await self._remove_journal(stored)
                 return record.outcome("done")
-            with contextlib.suppress(ContendedError):
+            self._running = record
+            try:
                 async with self._operation.holding(self._journal, record):
                     await self._run_phases(record)
                     return record.outcome("done", changed=True)
-            self._objects = {}
+            except ContendedError:
+                self._objects = {}
+            except JournalError:
+                with contextlib.suppress(ClusterError, ContendedError):
+                    await self.undo_late_writes()
+                raise
+
+    async def undo_late_writes(self) -> None:
+        """After losing the lock, undo the writes that landed once another run had ended the move.
+
+        No journal lists them, so nothing else would lift such a pause or delete such a copy.
+        """
+        record = self._running
+        if record is None or record.phase not in ("pause", "copy"):
+            return
+        self._operation.check_locks()
+        stored = await self._journal.read()
+        self._objects = await self._source.get_all(item.ref for item in record.objects)
+        originals = self._moving(record)
+        if stored is None and len(originals) == len(record.leaving):
+            record = replace(record, phase="abort")
+            async with self._operation.holding(self._journal, record):
+                await self._roll_back(record)
+        elif stored and (stored.id, stored.phase) == (record.id, "pause") and not originals:
+            await self._remove_journal(stored)  # The late write was the one that created it.
 
     async def abort(self) -> Move | None:
         """Undo the move, if there is one. The source is restored even if the target is down."""

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -40,6 +40,8 @@ class StepActions:
     secret: PivotSecret
     record: PivotRecord
     save: Callable[[], Awaitable[None]]
+    deleted: dict[str, ObjectMap] = field(default_factory=dict, repr=False)
+    """What this run has read of each step's deleted objects. An abort removes their Secret."""
 
     def side(self, at: recipe.StepCluster) -> ClusterClient:
         return self.source if at == "source" else self.target
@@ -165,9 +167,11 @@ class StepActions:
         await api.destroy(entry.ref.name, side.cluster, namespace=entry.ref.namespace)
 
     async def _saved(self, step: str) -> ObjectMap:
-        if not (data := await self.secret.get(f"deleted-{step}")):
-            raise self.source.error(f"the pivot's Secret has lost what {step} deleted")
-        return {ObjectRef.of(obj): obj for obj in msgspec.json.decode(data)}
+        if step not in self.deleted:
+            if not (data := await self.secret.get(f"deleted-{step}")):
+                raise self.source.error(f"the pivot's Secret has lost what {step} deleted")
+            self.deleted[step] = {ObjectRef.of(obj): obj for obj in msgspec.json.decode(data)}
+        return self.deleted[step]
 
 
 def reverse_patch(patch: Json, live: Json) -> Json:

@@ -18,7 +18,7 @@ from flotil.engine import ContendedError, render_bundle
 from flotil.errors import ClusterError, FlotilError, InputError, Suggestion
 from flotil.lifecycle import capi
 from flotil.lifecycle.cluster_client import ClusterClient, ObjectMap, format_kind
-from flotil.lifecycle.model import MoveError, Pivot, PivotStep, refuse_if_any
+from flotil.lifecycle.model import JournalError, MoveError, Pivot, PivotStep, refuse_if_any
 from flotil.lifecycle.move import graph, preflight
 from flotil.lifecycle.move.ip_transfer import check_pools
 from flotil.lifecycle.move.mover import Mover, connect_both
@@ -59,6 +59,7 @@ class PivotRunner:
         self._recipe = ""
         self._steps: dict[str, StepSpec] = {}
         self._skipped: set[str] = set()
+        self._mover: Mover | None = None
 
     async def plan(self, recipe: str, parameters: Mapping[str, str]) -> Pivot:
         """Plan without checking the target, since the recipe may be what prepares it."""
@@ -103,13 +104,45 @@ class PivotRunner:
                 return dataclasses.replace(self._outcome(itself), phase="done", steps=())
             record = record or await self._begin(target)
             record.target.check(self._source, target, f"{self._scope.title} is pivoting")
-            with contextlib.suppress(ContendedError):
+            actions = self._actions(record, target)
+            try:
                 async with (
                     self._operation.holding(self._journal, record),
                     self._connector.following_rotation(),
                 ):
-                    await self._run_steps(self._actions(record, target))
+                    await self._run_steps(actions)
                     return self._outcome(record, changed=True)
+            except ContendedError:
+                continue
+            except JournalError:
+                with contextlib.suppress(ClusterError, ContendedError):
+                    await self._undo_late_writes(actions)
+                raise
+
+    async def _undo_late_writes(self, actions: StepActions) -> None:
+        """After losing the lock, undo the writes that landed once another run had ended the pivot.
+
+        Only the step that was running can have made any.
+        """
+        record = actions.record
+        if self._mover:
+            await self._mover.undo_late_writes()
+        if stored := await self._journal.read():
+            if stored.phase == "done":
+                await self._secret.remove()
+            return
+        await self._check_abortable(record)
+        late = [
+            entry
+            for entry in record.objects
+            if entry.step == self._operation.recipe_step
+            and (entry.action != "delete" or entry.step in actions.deleted)
+        ]
+        # The journal must not name deleted objects that the Secret no longer has.
+        record.phase, record.objects = "abort", []
+        async with self._operation.holding(self._journal, record):
+            record.objects = late
+            await self._roll_back(actions, None)
 
     async def abort(self) -> Pivot | None:
         await self._source.open()
@@ -263,7 +296,8 @@ class PivotRunner:
             raise source.error(
                 f"a move of {under_way.scope.title} is unfinished", remedy="Finish or abort it."
             )
-        moved = await Mover(source, actions.target, scope, self._ledgers).run()
+        self._mover = Mover(source, actions.target, scope, self._ledgers)
+        moved = await self._mover.run()
         actions.record.warnings += moved.warnings
 
     async def _declared(self, actions: StepActions) -> list[ObjectRef]:
