@@ -80,7 +80,7 @@ def _descendant_with(argument):
 async def play(options, sandbox, folder):
     seeds = range(options.first, options.first + options.schedules)
     arena = KINDS[options.kind].arena(sandbox, folder)
-    arena.without = options.without
+    arena.without, arena.lease = options.without, options.lease
     async with arena.opened(), asyncio.TaskGroup() as tasks:
         # Only the schedules of `apply` allow for a server that does not answer their own reads.
         count = len(seeds) if options.kind == "apply" else 0
@@ -125,6 +125,7 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--at-once", type=int, help="schedules side by side")
     parser.add_argument("--without", choices=SABOTAGE, help="take out a safeguard")
+    parser.add_argument("--lease", type=int, default=HubArena.lease, help="a replica's, in seconds")
     options = parser.parse_args()
     kinds = [options.kind] if options.kind else list(KINDS)
     if options.without:

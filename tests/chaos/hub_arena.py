@@ -16,7 +16,6 @@ from tests.chaos import runners
 from tests.chaos.arena import Arena
 from tests.chaos.hub_schedule import PLANTED, HubSchedule
 from tests.chaos.member import Violation, check_for_secrets
-from tests.chaos.replica import LEASE
 from tests.chaos.weather import Weather
 from tests.controller.world import World
 from tests.support import objects, servers
@@ -32,6 +31,8 @@ class HubArena(Arena):
     """The first server is the hub, which the replicas reach under the shipped RBAC."""
 
     SERVERS = 3
+    lease = 6
+    """In seconds. On a busy machine, several replicas need longer ones."""
 
     @contextlib.asynccontextmanager
     async def opened(self):
@@ -97,7 +98,7 @@ class HubArena(Arena):
                 replica.weather.break_watches()
             elif upset == "frozen":
                 # Some wake within their Lease, and some after another has taken their locks.
-                await replica.freeze(chance.uniform(0.3, 3) * LEASE)
+                await replica.freeze(chance.uniform(0.3, 3) * self.lease)
             elif upset != "joins":
                 await replica.end(getattr(signal, upset))
                 self._replicas.remove(replica)
@@ -126,7 +127,7 @@ class _Replica:
         address = self._lane.enter_context(arena.lane(self.weather))
         self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "tests.chaos.replica", f"{address}/0", arena.git.host),
-            *filter(None, [arena.without]),
+            *filter(None, [str(arena.lease), arena.without]),
             cwd=Path(__file__).parents[2],
             env=os.environ | {"FLOTIL_CACHE_DIR": str(arena.folder / unique("cache"))},
             stdin=subprocess.DEVNULL,
