@@ -1,4 +1,4 @@
-"""A run is frozen with a write on its way, and another ends its move or pivot before that lands."""
+"""What a frozen or killed run leaves behind, once its move or pivot has ended, is removed."""
 
 import time
 from types import SimpleNamespace
@@ -45,3 +45,16 @@ async def test_a_pivots_write_that_lands_after_an_abort_is_undone(world, monkeyp
     before = await pivots.state(stage, managers=False)
     await overtake(monkeypatch, pivots.pivot(stage), write, lambda: pivots.abort(stage))
     assert await pivots.state(stage, managers=False) == before
+
+
+async def test_abort_removes_the_secret_of_a_pivot_that_died_at_its_end(world):
+    stage = await pivots.staged(world)
+
+    async def die():
+        raise lifecycle.MoveError("source", "it died")
+
+    with pytest.raises(lifecycle.MoveError, match="it died"):
+        await Faults(before=once("DELETE /secrets/flotil-pivot", die)).run(pivots.pivot(stage))
+    assert (await pivots.state(stage))[1:] == [[["done"], ["done"]], 1]
+    assert await pivots.abort(stage) is None
+    assert (await pivots.state(stage))[1:] == [[["done"], ["done"]], 0]

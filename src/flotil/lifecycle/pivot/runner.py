@@ -148,6 +148,7 @@ class PivotRunner:
         await self._source.open()
         while record := await self._operation.read_when_unlocked(self._journal):
             if record.phase == "done":
+                await self._secret.remove()  # The run may have died just before it did that.
                 break
             await self._check_abortable(record)
             target, target_error = await self._connector.connect(), None
