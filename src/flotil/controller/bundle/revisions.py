@@ -17,7 +17,7 @@ from flotil.controller.bundle.unchanged import effective
 from flotil.controller.runtime.client import ObjectMeta
 from flotil.sources.model import SourceRevision
 from flotil.sources.work_tree import commit_of
-from flotil.spec.status import BundleResourceStatus, Proposal, SourceStatus
+from flotil.spec.status import BundleResourceStatus, ContentChange, Proposal, SourceStatus
 from flotil.util.text import join_first
 
 MASS_DELETE = "mass-delete"
@@ -129,3 +129,8 @@ def approvals(
     """
     known = {*possible, token(rollout_id, MASS_DELETE), token(rollout_id, DESTROY_BEYOND)}
     return tuple(sorted(known & (annotated_tokens(bundle.meta) | set(bundle.status.approved))))
+
+
+def change_digest(uid: str, change: ContentChange) -> str:
+    """Return what the history's records of this change have as their `rollout`."""
+    return digest(uid, change.rollout_id, change.commit, change.cluster)

@@ -314,9 +314,7 @@ class TargetDeployer:
         given = (f"{what}: {describe(token)}" for token, what in approvals.items())
         recorded: dict[str, Any] = {"approvals": tuple(given), "stage": index}
         if change := self._writer.status.change:
-            recorded["rollout"] = revisions.digest(
-                ctx.bundle.meta.uid, change.rollout_id, change.commit, change.cluster
-            )
+            recorded["rollout"] = revisions.change_digest(ctx.bundle.meta.uid, change)
         if goes_back and hold:
             why = f"automatic rollback, because {hold.cause}" if hold.cause else hold.message
             return recorded | {"requested_by": hold.user, "message": why}

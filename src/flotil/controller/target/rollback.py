@@ -4,6 +4,8 @@ The destination is written to the target's status before anything is applied, as
 the cluster is to have. So a retry, a restart or another replica finishes the same rollback.
 """
 
+from collections.abc import Sequence
+
 from msgspec import structs
 
 from flotil.controller.bundle import holds, proposals, revisions
@@ -15,7 +17,28 @@ from flotil.controller.target.content import ContentSelector
 from flotil.controller.target.context import TargetContext
 from flotil.engine import HistoryRecord, Inventory, RollbackError, records_of, rollback_target
 from flotil.errors import FlotilError
-from flotil.spec.status import Hold, PinnedContent, TargetHold
+from flotil.spec.status import Hold, PinnedContent, TargetHold, TargetStatus
+
+
+def destination(
+    cluster: str, uid: str, status: TargetStatus, history: Sequence[HistoryRecord], to: int
+) -> tuple[PinnedContent | None, HistoryRecord]:
+    """Return the record to go back to, with its pin if it has one. `uid` is the Bundle's."""
+    pins = {
+        each.stored: each
+        for each in status.pinned
+        if (each.record == to if to else each.content != status.content)
+    }
+    record = next((each for each in history if each.wrote and each.content), None)
+    # The change may have been admitted and never written. The history then ends before it.
+    is_unready = not (status.content_ready or stored.pin_of(status))
+    # Or it has succeeded, and its run was stopped before the status said so.
+    own = status.change and revisions.change_digest(uid, status.change)
+    is_written = record and any(r.rollout == own and r.content == record.content for r in history)
+    is_earlier = record and record.good and record.stored and is_unready and not is_written
+    if to or not (record and (is_earlier or (record.good and record.digest in pins))):
+        record = rollback_target(cluster, history, to or None)
+    return pins.get(record.digest), record
 
 
 class TargetRollback:
@@ -97,7 +120,8 @@ class TargetRollback:
             return
         part = structs.replace(part, unpinned="")
         try:
-            pin, record = self._destination(hold, inventory)
+            history, uid = records_of(inventory), ctx.bundle.meta.uid
+            pin, record = destination(ctx.member.name, uid, writer.status, history, hold.to)
             if pin:
                 content = await stored.read_pinned(ctx, pin, inventory)
             else:
@@ -135,24 +159,6 @@ class TargetRollback:
             undone=writer.status.change or writer.status.undone,
         )
         ctx.state.content = content
-
-    def _destination(
-        self, hold: Hold, inventory: Inventory
-    ) -> tuple[PinnedContent | None, HistoryRecord]:
-        cluster, status = self._ctx.member.name, self._writer.status
-        history = records_of(inventory)
-        pins = {
-            each.stored: each
-            for each in status.pinned
-            if (each.record == hold.to if hold.to else each.content != status.content)
-        }
-        record = next((each for each in history if each.wrote and each.content), None)
-        # The change may have been admitted and never written. The history then ends before it.
-        is_unready = not (status.content_ready or stored.pin_of(status))
-        is_earlier = record and record.good and record.stored and is_unready
-        if hold.to or not (record and (is_earlier or (record.good and record.digest in pins))):
-            record = rollback_target(cluster, history, hold.to or None)
-        return pins.get(record.digest), record
 
     def _check_approved(self, record: HistoryRecord) -> None:
         ctx = self._ctx
