@@ -21,7 +21,7 @@ def demo(
 ) -> None:
     """Take a tour of an example project on real local clusters.
 
-    The tour takes about two minutes, leaves nothing running, and does not touch your kubeconfig or
+    The tour takes about a minute, leaves nothing running, and does not touch your kubeconfig or
     your clusters. The first run downloads Kubernetes, Helm and sops.
     """
     from flotil.sandbox.host import require_extra
